@@ -80,7 +80,7 @@ func TestEvictorOnASpotNotice(t *testing.T) {
 		pods: pods{newPod("a", app("db")), newPod("b", app("db"))}, budgets: []*Budget{closed},
 		arrange: func(r *rig, s *Schedule) { s.BudgetPatience, r.stops["a"] = 10*time.Second, 5*time.Second },
 		calls:   `"delete a at 10s with 30" "delete b at 15s with 30"`, ends: 16,
-		notes: "shop/a: overridden, budget shop/db allows no disruption, and BudgetPatience ran out; shop/b: overridden, budget shop/db allows no disruption, and BudgetPatience ran out",
+		notes: "shop/a: overridden, budget shop/db allows no disruption, and the wait for it ran out; shop/b: overridden, budget shop/db allows no disruption, and the wait for it ran out",
 	}, {
 		name: "do-not-disrupt holds a pod until its time or its last call",
 		pods: pods{newPod("always", annotated(doNotDisrupt, "true")), newPod("young", annotated(doNotDisrupt, "20s"), func(p *corev1.Pod) {

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -146,6 +147,7 @@ func (s Schedule) nextForRunning(g *guest, in scene, now time.Time) move {
 	if held == "" && g.refusedAt != "" {
 		held = g.trouble
 	}
+	held = cmp.Or(s.Hold, held)
 	m := move{due: Earliest(future(lastCall, now), future(until, now), future(s.PatienceEnds(), now)), retry: g.retryAt}
 	protected, _ := protection(g.pod, now)
 	mayCall := !now.Before(g.retryAt) || g.refusedAt != "" && g.refusedAt != g.version()
@@ -158,6 +160,8 @@ func (s Schedule) nextForRunning(g *guest, in scene, now time.Time) move {
 		m.action, m.why = force, held
 	case !mayForce:
 		m.why = g.trouble
+	case s.Hold != "":
+		m.why, m.blocked = s.Hold, true
 	case !in.tierOpen && !reached(turn, now):
 		m.why, m.due = "its turn had not come", Earliest(m.due, turn)
 	case g.replacement == unasked && !protected:
@@ -165,7 +169,7 @@ func (s Schedule) nextForRunning(g *guest, in scene, now time.Time) move {
 	case g.replacement == awaited && !reached(lastCall, now) && IsReady(g.pod):
 		m.why, m.blocked = "its replacement is not Ready", true
 	case held != "" && reached(s.PatienceEnds(), now) && !in.peerLeaving:
-		m.action, m.why = force, held+", and BudgetPatience ran out"
+		m.action, m.why = force, held+", and the wait for it ran out"
 	case protected || g.cover.blocks(g.pod) != "" || !mayCall && held != "":
 		m.why, m.blocked = held, true
 	case !mayCall:

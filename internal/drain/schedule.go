@@ -36,6 +36,11 @@ type Terms struct {
 	Began time.Time
 	// Silent is when the kubelet stopped reporting, if it has.
 	Silent time.Time
+	// GiveWay is when an inference, such as a teardown, has held for long enough that
+	// budgets give way, one pod at a time. It shortens no grace. Zero means never.
+	GiveWay time.Time
+	// Hold, unless empty, is why no pod is told before its last call.
+	Hold string
 }
 
 // Schedule says when each pod leaves and how long it gets.
@@ -149,10 +154,13 @@ func (s Schedule) Overrides() bool { return s.Firm && s.OverrideBudgets }
 
 // PatienceEnds is when budgets begin to give way one pod at a time, or zero for never.
 func (s Schedule) PatienceEnds() time.Time {
-	if s.BudgetPatience == 0 || !s.Overrides() {
+	switch {
+	case !s.OverrideBudgets:
 		return time.Time{}
+	case s.BudgetPatience == 0 || !s.Firm:
+		return s.GiveWay
 	}
-	return s.Began.Add(s.BudgetPatience)
+	return Earliest(s.GiveWay, s.Began.Add(s.BudgetPatience))
 }
 
 // Turn is when a pod stops waiting for earlier tiers, or zero for never. It
