@@ -239,7 +239,7 @@ func writeStatus(w http.ResponseWriter, f Fault) {
 // describe reads /api/VERSION or /apis/GROUP/VERSION, and after that
 // [/namespaces/NAMESPACE]/RESOURCE[/NAME[/SUBRESOURCE]].
 func describe(r *http.Request) *Request {
-	request := &Request{Time: time.Now()}
+	request := &Request{Time: time.Now(), DryRun: isDryRun(r.RequestURI)}
 	parts, prefix := strings.Split(strings.Trim(r.URL.Path, "/"), "/"), 2
 	if parts[0] == "apis" {
 		prefix = 3

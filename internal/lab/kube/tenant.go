@@ -25,6 +25,7 @@ type Tenant struct {
 	idleNodes atomic.Int64
 	runs      []*Pod
 	listeners []func(Pod)
+	cleanups  []func() // of its webhooks and policies
 }
 
 // AddTenant makes a namespace whose name starts with the prefix.
@@ -65,6 +66,7 @@ func (t *Tenant) announce(run *Pod) {
 // Close switches the tenant's kubelets off, and leaves its objects as they are:
 // deleting them would cost the other tenants more than keeping them does.
 func (t *Tenant) Close() {
+	t.removeAdmission()
 	t.kubelet.mu.Lock()
 	defer t.kubelet.mu.Unlock()
 	t.listeners = nil

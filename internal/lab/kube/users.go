@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	authv1 "k8s.io/api/authentication/v1"
@@ -78,14 +79,19 @@ type Request struct {
 	Verb            string // as RBAC names it: get, list, watch, create, patch...
 	Resource        string // with any subresource, as in pods/eviction; empty for discovery
 	Namespace, Name string
-	Code            int // the answer's status; zero if a proxy has given none
+	Code            int  // the answer's status; zero if a proxy has given none
+	DryRun          bool // its address says dryRun=All
 }
 
 // String gives the verb and the resource, as in "create pods/eviction".
 func (r Request) String() string { return r.Verb + " " + r.Resource }
 
 // Writes reports whether the request asks for a change.
-func (r Request) Writes() bool { return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) }
+func (r Request) Writes() bool {
+	return !r.DryRun && !slices.Contains([]string{"get", "list", "watch"}, r.Verb)
+}
+
+func isDryRun(uri string) bool { return strings.Contains(uri, "dryRun=All") }
 
 // Requests reads from the audit log what the API server has answered to a user
 // that came through Trust or Kubeconfig. The server logs a request just after
@@ -101,7 +107,7 @@ func (cp *ControlPlane) Requests(user string) ([]Request, error) {
 	lines := bufio.NewScanner(file)
 	for lines.Scan() {
 		var e struct {
-			Stage, Verb              string
+			Stage, Verb, RequestURI  string
 			RequestReceivedTimestamp time.Time
 			ObjectRef                struct{ Resource, Subresource, Namespace, Name string }
 			ResponseStatus           struct{ Code int }
@@ -116,7 +122,7 @@ func (cp *ControlPlane) Requests(user string) ([]Request, error) {
 		ref := e.ObjectRef
 		requests = append(requests, Request{
 			Time: e.RequestReceivedTimestamp, Verb: e.Verb, Resource: path.Join(ref.Resource, ref.Subresource),
-			Namespace: ref.Namespace, Name: ref.Name, Code: e.ResponseStatus.Code,
+			Namespace: ref.Namespace, Name: ref.Name, Code: e.ResponseStatus.Code, DryRun: isDryRun(e.RequestURI),
 		})
 	}
 	return requests, lines.Err()

@@ -5,12 +5,15 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -24,6 +27,7 @@ const (
 	BarePods         // named Name-0, Name-1...
 	StatefulSet      // with parallel pod management
 	DaemonSet        // on each of the tenant's machines
+	Job              // with Replicas pods at once, and as many completions
 )
 
 // Workload is a set of like pods, labelled app=Name. Only Name is required.
@@ -36,6 +40,9 @@ type Workload struct {
 	Start time.Duration // until a pod is Ready, or Never
 	Stop  time.Duration // from SIGTERM to its exit; Never ignores the signal
 	Grace time.Duration // default 30 s
+	Run   time.Duration // until a pod succeeds by itself; by default it never does
+
+	CPU string // each pod's request, as in "500m"; a node has 16
 
 	// Either of these, a number or a percentage, adds a budget of the same name.
 	MinAvailable, MaxUnavailable string
@@ -47,6 +54,7 @@ type Workload struct {
 	Annotations    map[string]string // of the pods
 	EditPod        func(*corev1.PodTemplateSpec)
 	EditDeployment func(*appsv1.Deployment)
+	EditJob        func(*batchv1.Job)
 	NoWait         bool // for pods that cannot be scheduled
 }
 
@@ -82,7 +90,16 @@ func (t *Tenant) template(w Workload) corev1.PodTemplateSpec {
 			TerminationGracePeriodSeconds: new(int64(cmp.Or(w.Grace, 30*time.Second).Seconds())),
 		},
 	}
+	if w.Run > 0 {
+		pod.Annotations["lab.lastcall/run"] = w.Run.String()
+	}
 	maps.Copy(pod.Annotations, w.Annotations)
+	if w.Kind == Job || w.Kind == BarePods && w.Run > 0 {
+		pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+	}
+	if w.CPU != "" {
+		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(w.CPU)}
+	}
 	switch {
 	case w.On == "":
 	case w.Kind == BarePods:
@@ -126,6 +143,12 @@ func (t *Tenant) addPods(ctx context.Context, w Workload) error {
 			spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: claimSpec()}}
 		}
 		return create(ctx, apps.StatefulSets(t.Namespace), &appsv1.StatefulSet{ObjectMeta: meta, Spec: spec})
+	case Job:
+		job := &batchv1.Job{ObjectMeta: meta, Spec: batchv1.JobSpec{Parallelism: &replicas, Completions: &replicas, Template: pod}}
+		if w.EditJob != nil {
+			w.EditJob(job)
+		}
+		return create(ctx, t.Plane.Client.BatchV1().Jobs(t.Namespace), job)
 	case DaemonSet:
 		return create(ctx, apps.DaemonSets(t.Namespace), &appsv1.DaemonSet{ObjectMeta: meta, Spec: appsv1.DaemonSetSpec{Selector: selector, Template: pod}})
 	default:
@@ -169,8 +192,16 @@ func (t *Tenant) awaitPods(ctx context.Context, w Workload) error {
 		if w.Kind == DaemonSet {
 			w.Replicas = machines
 		}
+		if w.Run > 0 {
+			pods += t.finished(w)
+		}
 		return w.NoWait || pods >= w.Replicas, t.Plane.crashed()
 	})
+}
+
+// finished counts the workload's pods that have ended by themselves.
+func (t *Tenant) finished(w Workload) int {
+	return len(slices.DeleteFunc(t.Pods(), func(p Pod) bool { return p.Workload != w.Name || p.Fate == "" || !p.Told.IsZero() }))
 }
 
 // count gives the machines that are up, and the workload's started pods on them.
