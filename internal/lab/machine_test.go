@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,7 +44,6 @@ func TestTheKubeletRecordsHowEachPodEnded(t *testing.T) {
 
 	check(t, pods.EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: "polite-0"}}))
 	check(t, pods.Delete(ctx, "slow-0", metav1.DeleteOptions{}))
-	check(t, pods.Delete(ctx, "deaf-0", metav1.DeleteOptions{}))
 	check(t, pods.Delete(ctx, "deaf-0", *metav1.NewDeleteOptions(1)))
 	l.Await("two pods to end", func() bool { return node.Fates()[""] == 2 })
 	l.Cloud.TerminateInstance(node.ID)
@@ -53,6 +53,35 @@ func TestTheKubeletRecordsHowEachPodEnded(t *testing.T) {
 		if pod := l.Pods(name)[0]; pod.Fate != want || pod.Evicted != (name == "polite") {
 			t.Errorf("got %+v, want %q", pod, want)
 		}
+	}
+}
+
+func TestTheJobControllerSeesHowAPodExited(t *testing.T) {
+	l := quiet(t)
+	node := l.AddNode(lab.NodeSpec{})
+	jobs, ctx := l.Client.BatchV1().Jobs(l.Namespace), t.Context()
+	for name, run := range map[string]string{"short": "100ms", "long": "1h"} {
+		_, err := jobs.Create(ctx, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{
+			PodFailurePolicy: &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
+				Action:      batchv1.PodFailurePolicyActionFailJob,
+				OnExitCodes: &batchv1.PodFailurePolicyOnExitCodesRequirement{Operator: batchv1.PodFailurePolicyOnExitCodesOpIn, Values: []int32{143}},
+			}}},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": name}, Annotations: map[string]string{kube.RunAnnotation: run}},
+				Spec:       corev1.PodSpec{NodeName: node.Name, RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+			},
+		}}, metav1.CreateOptions{})
+		check(t, err)
+	}
+	l.Await("the long Job's pod", func() bool { return len(l.Pods("long")) == 1 })
+	check(t, l.Client.CoreV1().Pods(l.Namespace).Delete(ctx, l.Pods("long")[0].Name, metav1.DeleteOptions{}))
+
+	for name, want := range map[string]string{"short": batchv1.JobReasonCompletionsReached, "long": batchv1.JobReasonPodFailurePolicy} {
+		l.Await(name+" to end with "+want, func() bool {
+			job, err := jobs.Get(ctx, name, metav1.GetOptions{})
+			check(t, err)
+			return len(job.Status.Conditions) == 2 && job.Status.Conditions[1].Reason == want
+		})
 	}
 }
 

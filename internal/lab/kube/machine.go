@@ -107,7 +107,7 @@ func (m *Machine) Terminate() {
 			return k.client.CoreV1().Nodes().Delete(ctx, m.spec.Name, metav1.DeleteOptions{})
 		})
 		for _, p := range m.pods {
-			p.remove()
+			p.collect()
 		}
 	})
 }
@@ -136,6 +136,7 @@ func (m *Machine) silence() {
 	for _, p := range m.pods {
 		if p.running() {
 			p.next.cancel()
+			p.done.cancel()
 			p.report(corev1.PodStatus{Conditions: readiness(false)})
 		}
 	}

@@ -31,7 +31,7 @@ import (
 const patience = 2 * time.Minute
 
 var controllers = []string{
-	"clusterrole-aggregation", "daemonset", "deployment", "disruption", "endpointslice", "garbage-collector",
+	"clusterrole-aggregation", "daemonset", "deployment", "disruption", "endpointslice", "garbage-collector", "job",
 	"namespace", "pod-garbage-collector", "replicaset", "serviceaccount", "statefulset", "taint-eviction",
 }
 

@@ -21,6 +21,11 @@ const (
 	DetachAnnotation = "lab.lastcall/detach"
 )
 
+// RunAnnotation is the Go duration after which a pod's process exits 0 by
+// itself, as a Job's does. If SIGTERM ends it sooner, it exits 143. A pod
+// without it runs for ever, and exits 0 on SIGTERM.
+const RunAnnotation = "lab.lastcall/run"
+
 // Fate is how a pod's process ended. It is empty until then.
 type Fate string
 
@@ -40,10 +45,11 @@ type Pod struct {
 
 	Started, Ready time.Time
 	Told           time.Time     // to stop
-	Grace          time.Duration // the latest, if it was shortened
+	Grace          time.Duration // the first; a kubelet ignores a shorter one later
 	Evicted        bool          // told through the eviction API, and not by a plain delete
 	Exited         time.Time
 	Fate           Fate
+	ExitCode       int32 // zero too if it died with its machine
 }
 
 // process is a pod on a machine. The kubelet's lock guards it.
@@ -51,8 +57,9 @@ type process struct {
 	machine *Machine
 	pod     *corev1.Pod
 	run     *Pod // nil until the kubelet takes the pod up
-	killAt  time.Time
+	leaving bool // its removal has been asked for
 	next    alarm
+	done    alarm // the end of its work
 	calls   queue
 }
 
@@ -61,12 +68,17 @@ func (p *process) sync() {
 	if !p.machine.up {
 		return
 	}
-	finished := p.pod.Status.Phase == corev1.PodSucceeded || p.pod.Status.Phase == corev1.PodFailed
+	finished := p.finished()
 	switch deleting := p.pod.DeletionTimestamp != nil; {
 	case deleting && p.running():
 		p.terminate(time.Duration(*p.pod.DeletionGracePeriodSeconds) * time.Second)
 	case deleting && p.run == nil:
 		p.run = &Pod{Fate: Clean} // Nothing ran, so nothing goes on record.
+		if !finished {
+			p.report(corev1.PodStatus{Phase: corev1.PodFailed, Conditions: readiness(false)})
+		}
+		p.remove()
+	case deleting:
 		p.remove()
 	case finished && p.running():
 		p.exit(Clean)
@@ -77,6 +89,10 @@ func (p *process) sync() {
 
 func (p *process) running() bool { return p.run != nil && p.run.Fate == "" }
 
+func (p *process) finished() bool {
+	return p.pod.Status.Phase == corev1.PodSucceeded || p.pod.Status.Phase == corev1.PodFailed
+}
+
 func (p *process) start() {
 	t := p.machine.tenant
 	p.run = &Pod{Name: p.pod.Name, Workload: p.pod.Labels[workloadLabel], Node: p.pod.Spec.NodeName, UID: p.pod.UID, Started: time.Now()}
@@ -84,7 +100,17 @@ func (p *process) start() {
 	t.announce(p.run)
 	p.attachVolumes()
 	p.becomeReady()
+	p.work()
 }
+
+// work lets the process end by itself, if it is one that does.
+func (p *process) work() {
+	if needs := p.duration(RunAnnotation); p.hasWork() && needs >= 0 {
+		p.done.set(p.machine.tenant.kubelet, max(0, time.Until(p.run.Started.Add(needs))), func() { p.end(Clean, 0) })
+	}
+}
+
+func (p *process) hasWork() bool { return p.pod.Annotations[RunAnnotation] != "" }
 
 func (p *process) becomeReady() {
 	t := p.machine.tenant
@@ -99,37 +125,36 @@ func (p *process) becomeReady() {
 	})
 }
 
-// terminate sends SIGTERM. A later call can only bring SIGKILL forward.
+// terminate sends SIGTERM, once.
 func (p *process) terminate(grace time.Duration) {
-	now := time.Now()
-	if p.run.Told.IsZero() {
-		p.run.Told, p.killAt = now, now.Add(grace)
-		p.run.Evicted = slices.ContainsFunc(p.pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.DisruptionTarget && c.Reason == "EvictionByEvictionAPI"
-		})
-	} else if grace >= p.run.Grace {
+	if !p.run.Told.IsZero() {
 		return
 	}
-	p.run.Grace = grace
-	if sooner := now.Add(grace); sooner.Before(p.killAt) {
-		p.killAt = sooner
-	}
+	p.run.Told, p.run.Grace = time.Now(), grace
+	p.run.Evicted = slices.ContainsFunc(p.pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Reason == "EvictionByEvictionAPI"
+	})
 	p.machine.tenant.announce(p.run)
 	p.awaitExit()
 }
 
 func (p *process) awaitExit() {
-	end, fate := p.killAt, Killed
-	if needs := p.duration(StopAnnotation); needs >= 0 && !p.run.Told.Add(needs).After(end) {
-		end, fate = p.run.Told.Add(needs), Clean
-	}
-	p.next.set(p.machine.tenant.kubelet, max(0, time.Until(end)), func() {
-		p.exit(fate)
-		if fate == Killed {
-			p.reportKilled()
+	takes, fate, code := p.run.Grace, Killed, int32(137)
+	if needs := p.duration(StopAnnotation); needs >= 0 && needs <= takes {
+		takes, fate, code = needs, Clean, 0
+		if p.hasWork() {
+			code = 143
 		}
-		p.remove()
-	})
+	}
+	p.next.set(p.machine.tenant.kubelet, max(0, time.Until(p.run.Told.Add(takes))), func() { p.end(fate, code) })
+}
+
+// end reports the process's exit, and only then removes a pod that is being deleted.
+func (p *process) end(fate Fate, code int32) {
+	p.run.ExitCode = code
+	p.exit(fate)
+	p.reportExit()
+	p.sync()
 }
 
 // resume carries on when the kubelet is back.
@@ -138,14 +163,17 @@ func (p *process) resume() {
 	case !p.running():
 	case p.run.Told.IsZero():
 		p.becomeReady()
+		p.work()
 	default:
 		p.awaitExit()
+		p.work()
 	}
 	p.sync()
 }
 
 func (p *process) exit(fate Fate) {
 	p.next.cancel()
+	p.done.cancel()
 	p.run.Exited, p.run.Fate = time.Now(), fate
 	p.machine.tenant.announce(p.run)
 }
@@ -180,6 +208,10 @@ func (p *process) duration(annotation string) time.Duration {
 }
 
 func (p *process) remove() {
+	if p.leaving {
+		return
+	}
+	p.leaving = true
 	k, pod := p.machine.tenant.kubelet, p.pod
 	p.calls.add(k.alive, func(ctx context.Context) error {
 		return k.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
@@ -198,10 +230,24 @@ func (p *process) reportRunning(ready bool) {
 	p.report(status)
 }
 
-func (p *process) reportKilled() {
-	p.report(p.status(corev1.PodFailed, false, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
-		ExitCode: 137, Reason: "Error", StartedAt: metav1.NewTime(p.run.Started), FinishedAt: metav1.Now(),
+func (p *process) reportExit() {
+	phase, reason := corev1.PodSucceeded, "Completed"
+	if p.run.ExitCode != 0 {
+		phase, reason = corev1.PodFailed, "Error"
+	}
+	p.report(p.status(phase, false, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
+		ExitCode: p.run.ExitCode, Reason: reason, StartedAt: metav1.NewTime(p.run.Started), FinishedAt: metav1.Now(),
 	}}))
+}
+
+// collect does what the pod collector does about a pod whose Node is gone.
+func (p *process) collect() {
+	if !p.finished() {
+		p.report(corev1.PodStatus{Phase: corev1.PodFailed, Conditions: []corev1.PodCondition{{
+			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "DeletionByPodGC", LastTransitionTime: metav1.Now(),
+		}}})
+	}
+	p.remove()
 }
 
 func (p *process) status(phase corev1.PodPhase, ready bool, state corev1.ContainerState) corev1.PodStatus {
