@@ -25,12 +25,13 @@ var instances atomic.Int64
 // NodeSpec describes an instance and its node. The zero value is a managed
 // on-demand instance in no group.
 type NodeSpec struct {
-	ID          string // default one that no other Lab has
-	Group       string
-	Spot        bool
-	Hibernation bool
-	Unmanaged   bool              // leave ManagedTag off the instance
-	Tags        map[string]string // besides the cluster's and ManagedTag
+	ID            string // default one that no other Lab has
+	Group         string
+	Spot          bool
+	Hibernation   bool
+	CapacityBlock string            // see cloud.AddCapacityBlock
+	Unmanaged     bool              // leave ManagedTag off the instance
+	Tags          map[string]string // besides the cluster's and ManagedTag
 
 	Name   string // of the Node, unique in the control plane; default the private DNS name
 	Labels map[string]string
@@ -95,7 +96,7 @@ func (c *Cluster) add(spec NodeSpec, start func(cloud.Instance) cloud.Instance) 
 	instance := cloud.Instance{
 		ID:        cmp.Or(spec.ID, fmt.Sprintf("i-0ab%014x", n)),
 		PrivateIP: ip, PrivateDNS: "ip-" + strings.ReplaceAll(ip, ".", "-") + ".ec2.internal",
-		Group: spec.Group, Spot: spec.Spot, Hibernation: spec.Hibernation, Tags: c.Tags(),
+		Group: spec.Group, Spot: spec.Spot, Hibernation: spec.Hibernation, CapacityBlock: spec.CapacityBlock, Tags: c.Tags(),
 	}
 	if spec.Unmanaged {
 		delete(instance.Tags, ManagedTag)

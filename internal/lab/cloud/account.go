@@ -52,14 +52,6 @@ func (c *Cloud) PutParameter(name, value string) string {
 	return arn
 }
 
-// PutSecret stores a secret and returns its ARN.
-func (c *Cloud) PutSecret(name, value string) string {
-	defer c.lock()()
-	arn := c.secretARN(name)
-	c.secrets[arn] = value
-	return arn
-}
-
 // Concurrency is what Lambda reports of its limits. The Cloud does not enforce them.
 type Concurrency struct {
 	Account  int  // 1,000 at the start

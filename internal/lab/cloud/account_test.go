@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,7 +17,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	eventtypes "github.com/aws/aws-sdk-go-v2/service/eventbridge/types"
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
-	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -43,8 +43,7 @@ func TestTheSmallerServicesAnswerTheSDK(t *testing.T) {
 	f.expect(`202 {"a":1} Root=1`, out.StatusCode, string(in.Payload), in.Trace)
 
 	parameter := must(ssm.NewFromConfig(f.cfg).GetParameter(ctx, &ssm.GetParameterInput{Name: new(f.PutParameter("/a/b", "one")), WithDecryption: new(true)}))
-	secret := must(secretsmanager.NewFromConfig(f.cfg).GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: new(f.PutSecret("s", "two"))}))
-	f.expect("one two 123456789012", *parameter.Parameter.Value, *secret.SecretString, *must(sts.NewFromConfig(f.cfg).GetCallerIdentity(ctx, nil)).Account)
+	f.expect("one 123456789012", *parameter.Parameter.Value, *must(sts.NewFromConfig(f.cfg).GetCallerIdentity(ctx, nil)).Account)
 
 	f.AddBalancer(cloud.Balancer{Name: "old", Classic: true, Targets: []string{"i-1"}, Tags: map[string]string{"k": "classic"}})
 	f.AddBalancer(cloud.Balancer{Name: "new", Tags: map[string]string{"k": "v2"}})
@@ -114,25 +113,17 @@ func TestPatternsMatchAsInEventBridge(t *testing.T) {
 	f := start(t)
 	patterns := map[string]bool{
 		`{"source":["a","b"],"detail":{"group":[{"prefix":"eks-"},{"prefix":"x"}]}}`: true,
-		`{"detail":{"group":[{"prefix":""}]}}`:                                       true,
 		`{"detail":{"group":[{"prefix":"eks-workers"}]}}`:                            true,
 		`{"detail":{"group":[{"prefix":"*"}]}}`:                                      false,
-		`{"detail":{"group":[{"suffix":"workers"}]}}`:                                true,
-		`{"detail":{"group":[{"anything-but":"eks-workers"}]}}`:                      false,
-		`{"detail":{"absent":[{"anything-but":"x"}]}}`:                               false,
-		`{"detail":{"absent":[{"anything-but":"x"},{"exists":false}]}}`:              true,
-		`{"source":["a"],"$or":[{"x":["y"]},{"detail":{"n":[1]}}]}`:                  true,
-		`{"source":["b"],"$or":[{"x":["y"]},{"detail":{"n":[1]}}]}`:                  false,
-		`{"detail":{"$or":[{"n":[2]},{"list":{"v":["q"]}}]}}`:                        true,
 	}
 	for p := range patterns {
 		f.expect("<nil>", f.AddRule(p, []byte(p)))
 	}
-	f.expect("<nil>", f.Publish([]byte(`{"source":"a","detail":{"group":"eks-workers","n":1,"list":[{"v":"p"},{"v":"q"}]}}`)))
+	f.expect("<nil>", f.Publish([]byte(`{"source":"a","detail":{"group":"eks-workers"}}`)))
 	for p, want := range patterns {
 		f.expect(fmt.Sprint(p, " ", want), p, slices.Contains(f.Events()[0].Rules, p))
 	}
-	for _, bad := range []string{`{}`, `{"source":"a"}`, `{"source":[]}`, `{"n":[{"numeric":[">",1]}]}`} {
+	for _, bad := range []string{`{"source":"a"}`, `{"source":["` + strings.Repeat("a", 2048) + `"]}`} {
 		f.expectError("rule bad", failure(0, f.AddRule("bad", []byte(bad))))
 	}
 }

@@ -20,10 +20,9 @@ var (
 		"GetFunctionConcurrency": {getFunctionConcurrency, arnScope(functionARN)},
 		"GetAccountSettings":     {run: getAccountSettings},
 	}
-	ssmOperations     = map[string]operation{"GetParameter": {getParameter, arnScope(namedParameter)}}
-	secretsOperations = map[string]operation{"GetSecretValue": {getSecretValue, arnScope(namedSecret)}}
-	stsOperations     = map[string]operation{"GetCallerIdentity": {run: getCallerIdentity}}
-	eventsOperations  = map[string]operation{"PutEvents": {putEvents, busScope}}
+	ssmOperations    = map[string]operation{"GetParameter": {getParameter, arnScope(namedParameter)}}
+	stsOperations    = map[string]operation{"GetCallerIdentity": {run: getCallerIdentity}}
+	eventsOperations = map[string]operation{"PutEvents": {putEvents, busScope}}
 )
 
 func arnScope(arn func(*Cloud, *request) string) func(*Cloud, *request) (string, keys) {
@@ -42,10 +41,6 @@ func (c *Cloud) parameterARN(name string) string {
 	return c.ARN("ssm", "parameter/"+strings.TrimPrefix(name, "/"))
 }
 
-func (c *Cloud) secretARN(name string) string {
-	return c.ARN("secretsmanager", "secret:"+name+"-AbCdEf")
-}
-
 func (c *Cloud) functionARN(name string) string { return c.ARN("lambda", "function:"+name) }
 
 func (c *Cloud) busARN(name string) string { return c.ARN("events", "event-bus/"+name) }
@@ -53,7 +48,6 @@ func (c *Cloud) busARN(name string) string { return c.ARN("events", "event-bus/"
 func clusterARN(c *Cloud, r *request) string     { return c.ARN("eks", "cluster/"+r.subject) }
 func functionARN(c *Cloud, r *request) string    { return qualify(r.subject, c.functionARN) }
 func namedParameter(c *Cloud, r *request) string { return qualify(r.get("Name"), c.parameterARN) }
-func namedSecret(c *Cloud, r *request) string    { return qualify(r.get("SecretId"), c.secretARN) }
 
 func listClusters(c *Cloud, r *request) (object, error) {
 	p := paging{size: "maxResults", token: "nextToken", usual: 100, fewest: 1, utmost: 100}
@@ -126,15 +120,6 @@ func getParameter(c *Cloud, r *request) (object, error) {
 		value = "AQICAH" + randomHex(64)
 	}
 	return object{"Parameter": object{"ARN": arn, "Name": r.get("Name"), "Type": "SecureString", "Value": value, "Version": 1}}, nil
-}
-
-func getSecretValue(c *Cloud, r *request) (object, error) {
-	arn := namedSecret(c, r)
-	value, ok := c.secrets[arn]
-	if !ok {
-		return nil, badRequest("ResourceNotFoundException", "Secrets Manager can't find the specified secret.")
-	}
-	return object{"ARN": arn, "SecretString": value}, nil
 }
 
 func getCallerIdentity(c *Cloud, r *request) (object, error) {

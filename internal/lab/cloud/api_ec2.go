@@ -11,6 +11,7 @@ var ec2Operations = map[string]operation{
 	"DescribeInstances":            {run: describeInstances},
 	"DescribeTags":                 {run: describeInstanceTags},
 	"DescribeSpotInstanceRequests": {run: describeSpotRequests},
+	"DescribeCapacityReservations": {run: describeReservations},
 	"DescribeInstanceStatus":       {run: describeInstanceStatus},
 }
 
@@ -75,13 +76,16 @@ func (c *Cloud) namedInstances(r *request) ([]*Instance, error) {
 	if r.params.Has("MaxResults") {
 		return nil, badRequest("InvalidParameterCombination", "The parameter instancesSet cannot be used with the parameter maxResults")
 	}
+	switch unknown := filter(ids, func(id string) bool { return c.instances.byName[id] == nil }); len(unknown) {
+	case 0:
+	case 1:
+		return nil, badRequest("InvalidInstanceID.NotFound", "The instance ID '%s' does not exist", unknown[0])
+	default:
+		return nil, badRequest("InvalidInstanceID.NotFound", "The instance IDs '%s' do not exist", strings.Join(unknown, ", "))
+	}
 	var found []*Instance
 	for _, id := range ids {
-		i := c.instances.byName[id]
-		if i == nil {
-			return nil, badRequest("InvalidInstanceID.NotFound", "The instance ID '%s' does not exist", id)
-		}
-		found = append(found, i)
+		found = append(found, c.instances.byName[id])
 	}
 	return found, nil
 }
@@ -89,7 +93,9 @@ func (c *Cloud) namedInstances(r *request) ([]*Instance, error) {
 func describeInstances(c *Cloud, r *request) (object, error) {
 	known := fields[*Instance]{
 		"instance-id": instanceID, "instance-state-name": instanceState,
-		"tag-key": func(i *Instance) []string { return slices.Collect(maps.Keys(i.Tags)) },
+		"instance-lifecycle":      func(i *Instance) []string { return []string{i.purchase()} },
+		"capacity-reservation-id": func(i *Instance) []string { return []string{i.CapacityBlock} },
+		"tag-key":                 func(i *Instance) []string { return slices.Collect(maps.Keys(i.Tags)) },
 	}
 	for _, name := range r.list("Filter.%d.Name") {
 		if key, ok := strings.CutPrefix(name, "tag:"); ok {
@@ -97,6 +103,9 @@ func describeInstances(c *Cloud, r *request) (object, error) {
 		}
 	}
 	found, err := c.namedInstances(r)
+	if c.zoneDown != "" && (!r.params.Has("InstanceId.1") || slices.ContainsFunc(found, func(i *Instance) bool { return i.Zone == c.zoneDown })) {
+		return nil, &r.service.broken
+	}
 	if err == nil {
 		found, err = applyFilters(r, found, known)
 	}
@@ -131,10 +140,25 @@ func (i *Instance) render() object {
 	if i.StateReason != "" {
 		o["stateReason"] = object{"code": i.StateReason, "message": i.StateReason + ": " + reasonTexts[i.StateReason]}
 	}
+	o["instanceLifecycle"] = unlessEmpty(i.purchase())
 	if i.Spot {
-		o["instanceLifecycle"], o["spotInstanceRequestId"] = "spot", i.spotRequestID()
+		o["spotInstanceRequestId"] = i.spotRequestID()
+	}
+	if i.CapacityBlock != "" {
+		o["capacityReservationId"], o["capacityBlockId"] = i.CapacityBlock, blockID(i.CapacityBlock)
 	}
 	return o
+}
+
+// purchase is EC2's InstanceLifecycle, which an on-demand instance lacks.
+func (i *Instance) purchase() string {
+	switch {
+	case i.Spot:
+		return "spot"
+	case i.CapacityBlock != "":
+		return "capacity-block"
+	}
+	return ""
 }
 
 func describeInstanceTags(c *Cloud, r *request) (object, error) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"quamina.net/go/quamina"
 )
 
 // Event is an event on the default bus.
@@ -20,15 +22,23 @@ type Event struct {
 // it must not block for long.
 type Interceptor func(e Event, deliver func())
 
+const maxPatternLength = 2048
+
 type rule struct {
 	name    string
-	pattern pattern
+	pattern *quamina.Quamina
 }
 
 // AddRule sends the events that match an EventBridge pattern to the function.
 // An event that matches two rules is delivered twice.
 func (c *Cloud) AddRule(name string, eventPattern []byte) error {
-	p, err := compilePattern(eventPattern)
+	if n := len(eventPattern); n > maxPatternLength {
+		return fmt.Errorf("rule %s: the pattern has %d characters, and EventBridge allows %d", name, n, maxPatternLength)
+	}
+	p, err := quamina.New()
+	if err == nil {
+		err = p.AddPattern(name, string(eventPattern))
+	}
 	if err != nil {
 		return fmt.Errorf("rule %s: %w", name, err)
 	}
@@ -75,7 +85,7 @@ func (c *Cloud) emit(source, detailType string, at time.Time, resources []string
 
 func (c *Cloud) route(e Event) {
 	for _, r := range c.rules {
-		if r.pattern.matches(e.JSON) {
+		if found, _ := r.pattern.MatchesForEvent(e.JSON); len(found) > 0 { // The envelope is valid JSON.
 			e.Rules = append(e.Rules, r.name)
 		}
 	}

@@ -67,10 +67,10 @@ type Cloud struct {
 	groups      table[*group]
 	actions     []*action
 	maintenance table[*Maintenance]
+	blocks      table[*CapacityBlock]
 	clusters    table[*Cluster]
 	balancers   table[*balancer]
 	parameters  map[string]string
-	secrets     map[string]string
 	concurrency Concurrency
 
 	rules     []rule
@@ -80,11 +80,12 @@ type Cloud struct {
 	principals   map[string]*identity // by access key
 	tokensExpire time.Time
 
-	faults  []*Fault
-	chance  *mathrand.Rand
-	delay   time.Duration
-	buckets map[string]*rate.Limiter // nil until LimitEC2
-	calls   []Call
+	faults   []*Fault
+	zoneDown string
+	chance   *mathrand.Rand
+	delay    time.Duration
+	buckets  map[string]*rate.Limiter // nil until LimitEC2
+	calls    []Call
 }
 
 // Start serves an empty account on a free loopback port.
@@ -101,7 +102,6 @@ func Start(opts Options) *Cloud {
 		wake:        make(chan struct{}, 1),
 		timers:      map[*time.Timer]bool{},
 		parameters:  map[string]string{},
-		secrets:     map[string]string{},
 		principals:  map[string]*identity{},
 		concurrency: Concurrency{Account: 1000},
 		chance:      mathrand.New(mathrand.NewPCG(opts.Seed, 0)),

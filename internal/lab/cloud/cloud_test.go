@@ -239,6 +239,17 @@ func TestSpotTakesTheMachineAtTheDeadline(t *testing.T) {
 	}
 }
 
+func TestADisruptedZoneFailsAllButCallsThatNameOtherZonesInstances(t *testing.T) {
+	f := start(t)
+	up, down := f.AddInstance(cloud.Instance{}).ID, f.AddInstance(cloud.Instance{Zone: "us-east-1b"}).ID
+	describe := func(ids ...string) string {
+		return failure(f.ec2.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{InstanceIds: ids, Filters: filter("instance-id", up)}))
+	}
+	f.expect("InvalidInstanceID.NotFound: The instance IDs 'i-1, i-2' do not exist", describe("i-1", up, "i-2"))
+	f.DisruptZone("us-east-1b")
+	f.expect("true false false", describe(up) == "", describe(up, down) == "", describe() == "")
+}
+
 func TestMaintenanceShowsInEventsAndStatus(t *testing.T) {
 	f := start(t)
 	f.listen(`{"detail":{"service":["EC2"],"eventTypeCategory":["scheduledChange"]}}`)

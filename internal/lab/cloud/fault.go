@@ -64,6 +64,13 @@ func (c *Cloud) strike(action string, kinds ...FaultKind) FaultKind {
 	return 0
 }
 
+// DisruptZone makes DescribeInstances fail unless it is given instance IDs, and
+// none of that zone. "" ends the disruption.
+func (c *Cloud) DisruptZone(zone string) {
+	defer c.lock()()
+	c.zoneDown = zone
+}
+
 // SetDelay makes every call take this much longer.
 func (c *Cloud) SetDelay(d time.Duration) {
 	defer c.lock()()

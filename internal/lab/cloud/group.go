@@ -26,6 +26,9 @@ type Group struct {
 	Deleting  bool     // see [Cloud.DeleteGroup]
 	WarmPool  string   // Stopped, Running or Hibernated; empty for no pool
 	Balancers []string // attached by name; they drain an instance before its hooks fire
+
+	// Proceed is how long a machine runs on in Terminating:Proceed, after its hooks.
+	Proceed time.Duration
 }
 
 type group struct {
@@ -105,13 +108,36 @@ func (c *Cloud) scaleIn(g *group, i *Instance) {
 	if warmed(i) {
 		m.state, m.origin = "Warmed:Terminating", placePool
 	}
-	c.leave(m, func() {
+	terminate := func() {
 		c.terminate(i, "Client.UserInitiatedShutdown")
 		c.after(c.opts.Transition, func() {
 			i.Lifecycle = "Terminated"
 			g.members = slices.DeleteFunc(g.members, func(member *Instance) bool { return member == i })
 			m.activity.finish("Successful")
 		})
+	}
+	c.leave(m, func() {
+		if g.Proceed > 0 {
+			c.after(g.Proceed, terminate)
+		} else {
+			terminate()
+		}
+	})
+}
+
+// ReplaceRootVolume is an instance refresh that keeps the instance. It goes
+// through the terminate hooks, a reboot and the launch hooks.
+func (c *Cloud) ReplaceRootVolume(id string) {
+	defer c.lock()()
+	i := c.instances.must(id)
+	g := c.groups.must(i.Group)
+	m := move{g, i, Terminating, "ReplacingRootVolume", placeGroup, placeGroup, g.begin("Replacing the root volume of EC2 instance: " + id)}
+	i.Lifecycle = m.state
+	c.runHooks(m, func(string) {
+		m.activity.finish("Successful")
+		c.notify(Change{Instance: i.snapshot(), Reboot: true})
+		g.Desired-- // It never left the count, which enter raises.
+		c.enter(i, "Pending", placeGroup, placeGroup, "Launching a new EC2 instance: ")
 	})
 }
 

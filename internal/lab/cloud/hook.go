@@ -92,6 +92,16 @@ func (c *Cloud) Actions(instance string) []Action {
 	return found
 }
 
+// CompleteActions completes an instance's waiting actions, as an operator would.
+func (c *Cloud) CompleteActions(instance string) {
+	defer c.lock()()
+	for _, a := range c.actions {
+		if a.Instance == instance {
+			a.end(Completed, Continue)
+		}
+	}
+}
+
 // runHooks holds a move at each hook of its transition, and then proceeds. A
 // move that a later one has overtaken goes no further.
 func (c *Cloud) runHooks(m move, proceed func(result string)) {

@@ -37,7 +37,8 @@ type Instance struct {
 	Group                 string // its Auto Scaling group, if any
 	Tags                  map[string]string
 	Spot                  bool
-	Hibernation           bool // configured for it; see also Hibernated
+	CapacityBlock         string // the ID that [Cloud.AddCapacityBlock] gave
+	Hibernation           bool   // configured for it; see also Hibernated
 	LaunchTime            time.Time
 
 	// The Cloud keeps these up to date.
@@ -84,6 +85,9 @@ func (c *Cloud) create(spec Instance) *Instance {
 		domain = "ec2.internal"
 	}
 	i.ID = cmp.Or(i.ID, fmt.Sprintf("i-0%016x", 0xa1b2c3d4e5000000+uint64(n)))
+	if i.CapacityBlock != "" {
+		i.Type = c.blocks.must(i.CapacityBlock).instanceType
+	}
 	i.Type = cmp.Or(i.Type, "m5.large")
 	i.Zone = cmp.Or(i.Zone, c.opts.Region+"a")
 	i.VPC = cmp.Or(i.VPC, DefaultVPC)

@@ -78,7 +78,6 @@ var services = map[string]*service{
 	"lambda":                         newService("lambda", restJSON, lambdaOperations),
 	"events":                         newService("events", awsJSON, eventsOperations),
 	"ssm":                            newService("ssm", awsJSON, ssmOperations),
-	"secretsmanager":                 newService("secretsmanager", awsJSON, secretsOperations),
 }
 
 // restRoutes name the REST operations by the shape of their path.
