@@ -26,7 +26,7 @@ Parameters:
   HookNames:
     Description: The lifecycle hooks to keep alive and complete; * stands for any text
     Type: String
-    Default: lastcall*,*node-termination-handler*
+    Default: lastcall*,*node-termination-handler*,*node_termination_handler*
   AddHooks:
     Description: Give a tagged group the terminate hook that it lacks
     Type: String

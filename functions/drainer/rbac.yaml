@@ -30,6 +30,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list]
+  # Keep a node in its load balancers while it serves a Service's local traffic.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -46,6 +46,8 @@ var (
 		rights("", "persistentvolumeclaims", "get"),
 		rights("", "namespaces", "list"),
 	)
+	// laterRights are not in the first release's role, with which a drain still works.
+	laterRights   = rights("", "services", "list")
 	patchPods     = rights("", "pods", "patch")
 	replaceRights = slices.Concat(patchPods, rights("apps", "replicasets", "get"), rights("apps", "deployments", "get"))
 )

@@ -141,6 +141,10 @@ func (r *run) inspect(ctx context.Context, name string) Cluster {
 		result.Nodes, result.spot = nodeVerdicts(name, nodes), countSpot(name, nodes)
 		beside.Go(func() { r.inspectWorkloads(ctx, client, nodes) })
 	}
+	if result.Access == signedIn {
+		r.inspectLaterRights(ctx, client)
+		r.inspectMarks(ctx, client, nodes)
+	}
 	result.Groups = r.inspectGroups(ctx, name, nodes)
 	beside.Wait()
 	return result

@@ -37,7 +37,7 @@ func TestTheRightsAreThoseOfTheRoles(t *testing.T) {
 		}
 	}
 	// Maps are printed in order.
-	if got, want := fmt.Sprint(map[string][]right{"lastcall": drainRights, replaceRole: replaceRights}), fmt.Sprint(granted); got != want {
+	if got, want := fmt.Sprint(map[string][]right{"lastcall": slices.Concat(drainRights, laterRights), replaceRole: replaceRights}), fmt.Sprint(granted); got != want {
 		t.Errorf("the check asks for\n%s\nand rbac.yaml grants\n%s", got, want)
 	}
 }

@@ -46,7 +46,7 @@ func (r *run) listNodes(ctx context.Context, client *cluster.Client) (nodes []no
 	asking, ask := errgroup.WithContext(ctx)
 	asking.SetLimit(awsCalls)
 	for batch := range slices.Chunk(nodes, instancesPerCall) {
-		asking.Go(func() error { return r.describe(ask, batch, groups) })
+		asking.Go(func() error { return r.describe(ask, client.Name, batch, groups) })
 	}
 	if err := asking.Wait(); err != nil {
 		r.unchecked(ctx, client.Name, "instances", err)
@@ -56,7 +56,7 @@ func (r *run) listNodes(ctx context.Context, client *cluster.Client) (nodes []no
 }
 
 // describe fills in what EC2 says of the nodes, and keeps none of their tags.
-func (r *run) describe(ctx context.Context, nodes []node, groups map[string]fleet.Group) error {
+func (r *run) describe(ctx context.Context, cluster string, nodes []node, groups map[string]fleet.Group) error {
 	var ids []string
 	for _, n := range nodes {
 		if n.instance != "" {
@@ -70,7 +70,7 @@ func (r *run) describe(ctx context.Context, nodes []node, groups map[string]flee
 		n := &nodes[i]
 		if instance, known := instances[n.instance]; known {
 			n.known, n.group, n.spot = true, instance.Group, instance.Lifecycle == "spot"
-			n.Owner = fleet.OwnerOf(r.Scope, instance.Tags, groups[instance.Group].Tags)
+			n.Owner = fleet.OwnerOf(r.Scope, instance.Tags, groups[instance.Group].Tags).FoundIn(cluster)
 		}
 	}
 	return err

@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -19,6 +22,12 @@ import (
 
 // MarkLabel is on every node that has a record. Its value is the instance ID.
 const MarkLabel = "lastcall/instance"
+
+// ExcludedBy is our value of the label that takes a node out of load balancers.
+const ExcludedBy = "lastcall"
+
+// fieldManager is the name that the API server takes from our User-Agent.
+const fieldManager = "lastcall"
 
 // ErrNoNode means that the cluster answered, and has no such node.
 var ErrNoNode = errors.New("the instance is not a node of the cluster")
@@ -39,6 +48,17 @@ func Readiness(node *corev1.Node) corev1.NodeCondition {
 // IsReady reports whether the node can run pods.
 func IsReady(node *corev1.Node) bool { return Readiness(node).Status == corev1.ConditionTrue }
 
+// CordonedByUs reads from the node's managed fields whether Lastcall made its
+// cordon. That is known only if they show some write of Lastcall's.
+func CordonedByUs(node *corev1.Node) (ours, known bool) {
+	for _, f := range node.ManagedFields {
+		if f.Manager == fieldManager && f.FieldsV1 != nil {
+			return node.Spec.Unschedulable && strings.Contains(f.FieldsV1.String(), "f:unschedulable"), true
+		}
+	}
+	return false, false
+}
+
 // NodeNamed selects one node.
 func NodeNamed(name string) Query[*corev1.Node] {
 	return Query[*corev1.Node]{Fields: fields.OneTermEqualSelector("metadata.name", name).String()}
@@ -58,10 +78,15 @@ func Marked() Query[*corev1.Node] {
 	}}
 }
 
+// Unlabelled selects the nodes that have lost our label, but not all of our marks.
+func Unlabelled() Query[*corev1.Node] {
+	return Query[*corev1.Node]{Labels: "!" + MarkLabel + "," + corev1.LabelNodeExcludeBalancers + "=" + ExcludedBy, Keep: Marked().Keep}
+}
+
 // Outlines selects every node, trimmed to what says whether it can take a pod.
 func Outlines() Query[*corev1.Node] {
 	return Query[*corev1.Node]{Shared: "all nodes", Keep: func(n *corev1.Node) bool {
-		n.Labels, n.Annotations, n.Status = nil, nil, corev1.NodeStatus{Conditions: []corev1.NodeCondition{Readiness(n)}}
+		n.Annotations, n.Status = nil, corev1.NodeStatus{Conditions: []corev1.NodeCondition{Readiness(n)}}
 		return true
 	}}
 }
@@ -69,11 +94,7 @@ func Outlines() Query[*corev1.Node] {
 // GuessNode looks for the node whose provider ID ends in the instance ID by its
 // likely names and by our label. Its ErrNoNode is no proof: SearchNode's is.
 func (c *Client) GuessNode(ctx context.Context, instance, hostName string) (*corev1.Node, error) {
-	short, _, _ := strings.Cut(hostName, ".")
-	for _, name := range slices.Compact([]string{hostName, short, instance}) {
-		if len(validation.IsDNS1123Subdomain(name)) > 0 {
-			continue
-		}
+	for _, name := range likelyNames(instance, hostName) {
 		node, err := Nodes.Get(ctx, c, "", name)
 		if err != nil && !apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("getting node %s: %w", name, err)
@@ -83,6 +104,30 @@ func (c *Client) GuessNode(ctx context.Context, instance, hostName string) (*cor
 		}
 	}
 	return c.FindMarked(ctx, instance)
+}
+
+// MissingNode stands in for a Node that was deleted while pods are still bound to
+// its name. The stand-in has no UID.
+func (c *Client) MissingNode(ctx context.Context, instance, hostName string) (*corev1.Node, error) {
+	for _, name := range likelyNames(instance, hostName) {
+		pods, err := Pods.List(ctx, c, PodsOn(name))
+		if err == nil && len(pods) > 0 {
+			if _, err = Nodes.Get(ctx, c, "", name); apierrors.IsNotFound(err) {
+				return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{ProviderID: "aws:///" + instance}}, nil
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, ErrNoNode
+}
+
+func likelyNames(instance, hostName string) []string {
+	short, _, _ := strings.Cut(hostName, ".")
+	return slices.DeleteFunc(slices.Compact([]string{hostName, short, instance}), func(name string) bool {
+		return len(validation.IsDNS1123Subdomain(name)) > 0
+	})
 }
 
 // SearchNode reads every node.
@@ -126,6 +171,22 @@ func (c *Client) best(ctx context.Context, q Query[*corev1.Node]) (*corev1.Node,
 // UpdateNode writes the labels, annotations, taints and cordon of changed. It
 // fails with a conflict if the node is no longer as it was.
 func (c *Client) UpdateNode(ctx context.Context, was, changed *corev1.Node) (*corev1.Node, error) {
+	return Nodes.Patch(ctx, c, was, nodePatch(was, changed))
+}
+
+// TryUpdateNode is UpdateNode as a dry run, which admission sees as a real write.
+func (c *Client) TryUpdateNode(ctx context.Context, was, changed *corev1.Node) error {
+	_, err := c.do(ctx, Nodes.request(c, http.MethodPatch, "").Name(was.Name).Param("dryRun", metav1.DryRunAll).
+		SetHeader("Content-Type", string(types.MergePatchType)).Body(nodePatch(was, changed)))
+	return err
+}
+
+// IsDenied reports whether an admission webhook or policy has refused a write.
+func IsDenied(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "denied the request") || strings.Contains(err.Error(), "denied request"))
+}
+
+func nodePatch(was, changed *corev1.Node) []byte {
 	patch, _ := json.Marshal(map[string]any{ // Plain values always marshal.
 		"metadata": map[string]any{
 			"resourceVersion": was.ResourceVersion,
@@ -134,7 +195,7 @@ func (c *Client) UpdateNode(ctx context.Context, was, changed *corev1.Node) (*co
 		},
 		"spec": map[string]any{"unschedulable": changed.Spec.Unschedulable, "taints": changed.Spec.Taints},
 	})
-	return Nodes.Patch(ctx, c, was, patch)
+	return patch
 }
 
 // Cordon needs only that the node is still the same one, so it wins every race.

@@ -38,6 +38,8 @@ type Pool struct {
 type slot struct {
 	lock   chan struct{}
 	client *Client
+	// authority is what client trusts. EKS rotates it.
+	authority string
 }
 
 // NewPool passes every Kubernetes call through wrap.
@@ -87,8 +89,9 @@ func (p *Pool) Client(ctx context.Context, name string) (*Client, error) {
 		return nil, err
 	case described.Endpoint == nil || described.CertificateAuthority == nil:
 		return nil, fmt.Errorf("%s is %s: %w", name, described.Status, ErrNoEndpoint)
-	case s.client == nil || s.client.Endpoint != *described.Endpoint:
-		s.client, err = p.connect(name, *described.Endpoint, aws.ToString(described.CertificateAuthority.Data))
+	case s.client == nil || s.client.Endpoint != *described.Endpoint || s.authority != aws.ToString(described.CertificateAuthority.Data):
+		s.authority = aws.ToString(described.CertificateAuthority.Data)
+		s.client, err = p.connect(name, *described.Endpoint, s.authority)
 	}
 	return s.client, err
 }

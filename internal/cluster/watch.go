@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -33,7 +34,7 @@ type Query[T Object] struct {
 }
 
 func (q Query[T]) keeps(item T) bool {
-	item.SetManagedFields(nil)
+	item.SetManagedFields(slices.DeleteFunc(item.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return f.Manager != fieldManager }))
 	return q.Keep == nil || q.Keep(item)
 }
 

@@ -29,7 +29,7 @@ type Scope struct {
 	CheckTagBeforeDraining bool   `env:"CHECK_TAG_BEFORE_DRAINING" envDefault:"true"`
 	ManagedTag             string `env:"MANAGED_TAG" envDefault:"aws-node-termination-handler/managed"`
 	// HookNames are patterns in which "*" stands for any text.
-	HookNames List `env:"HOOK_NAMES" envDefault:"lastcall*,*node-termination-handler*"`
+	HookNames List `env:"HOOK_NAMES" envDefault:"lastcall*,*node-termination-handler*,*node_termination_handler*"`
 	// AddHooks lets the sweep give a tagged group the terminate hook it lacks.
 	AddHooks bool `env:"ADD_HOOKS" envDefault:"false"`
 }

@@ -35,7 +35,7 @@ type Transport struct{ Next http.RoundTripper }
 
 func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	// An access review is a question, although it is posted.
-	if r.Method == http.MethodGet || strings.HasSuffix(r.URL.Path, "/selfsubjectaccessreviews") {
+	if r.Method == http.MethodGet || r.URL.Query().Get("dryRun") == "All" || strings.HasSuffix(r.URL.Path, "/selfsubjectaccessreviews") {
 		return t.Next.RoundTrip(r)
 	}
 	return nil, ErrWrite

@@ -38,8 +38,8 @@ func (f *Fleet) Lookup(ctx context.Context, id, group string) (Instance, error) 
 	instance, err := f.describe(ctx, id)
 	instance.Group, instance.TagsUnread = cmp.Or(instance.Group, group), err != nil
 	if err != nil && instance.Group == "" {
-		var other error
-		if instance.Group, other = f.groupOf(ctx, id); instance.Group == "" {
+		member, other := f.Membership(ctx, id)
+		if instance.Group = member.Group; instance.Group == "" {
 			return instance, errors.Join(err, other)
 		}
 	}

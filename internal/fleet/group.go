@@ -31,10 +31,16 @@ type Group struct {
 
 // Member is an instance as its group sees it.
 type Member struct {
+	Group string
 	// State is the lifecycle state, such as InService or Terminating:Wait.
 	State string
 	// Weight is its share of the desired capacity.
 	Weight int
+}
+
+// Released reports whether no hook holds the instance back from termination any more.
+func (m Member) Released() bool {
+	return strings.HasSuffix(m.State, "Terminating:Proceed") || strings.HasSuffix(m.State, "Terminated")
 }
 
 // Group describes one group. One that does not exist comes back without a name.
@@ -90,23 +96,25 @@ func (f *Fleet) AddWarmPool(ctx context.Context, g Group) error {
 
 func (g Group) add(instances []types.Instance) {
 	for _, i := range instances {
-		m := Member{State: string(i.LifecycleState), Weight: 1}
+		m := Member{Group: g.Name, State: string(i.LifecycleState), Weight: 1}
 		_, _ = fmt.Sscan(aws.ToString(i.WeightedCapacity), &m.Weight) // Most groups have no weights.
 		g.Members[aws.ToString(i.InstanceId)] = m
 	}
 }
 
-func (f *Fleet) groupOf(ctx context.Context, id string) (string, error) {
+// Membership says where an instance stands in its group. It is empty for one in none.
+func (f *Fleet) Membership(ctx context.Context, id string) (Member, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	out, err := f.asg.DescribeAutoScalingInstances(ctx, &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: []string{id}})
 	if err != nil {
-		return "", fmt.Errorf("finding the instance's group: %w", err)
+		return Member{}, fmt.Errorf("finding the instance's group: %w", err)
 	}
 	if len(out.AutoScalingInstances) == 0 {
-		return "", nil
+		return Member{}, nil
 	}
-	return aws.ToString(out.AutoScalingInstances[0].AutoScalingGroupName), nil
+	found := out.AutoScalingInstances[0]
+	return Member{Group: aws.ToString(found.AutoScalingGroupName), State: aws.ToString(found.LifecycleState)}, nil
 }
 
 // ActivitySince returns when the group began what it is now doing to the

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/aws/smithy-go"
 
 	"lastcall/internal/notice"
 )
@@ -53,21 +56,38 @@ func (i Instance) StateNotice(given time.Time) notice.Notice {
 func (f *Fleet) Instances(ctx context.Context, ids []string) (map[string]Instance, error) {
 	found := map[string]Instance{}
 	for chunk := range slices.Chunk(ids, maxFilterValues) {
-		// A filter, unlike a list of IDs, does not fail on one unknown instance.
-		pages := ec2.NewDescribeInstancesPaginator(f.ec2, &ec2.DescribeInstancesInput{Filters: filter("instance-id", chunk...)})
-		for pages.HasMorePages() {
-			page, err := pages.NextPage(ctx)
-			if err != nil {
-				return found, fmt.Errorf("describing instances: %w", err)
-			}
-			for _, reservation := range page.Reservations {
-				for _, i := range reservation.Instances {
-					found[aws.ToString(i.InstanceId)] = instanceFrom(i, aws.ToString(reservation.OwnerId))
+		// Without IDs, EC2 asks every zone, and fails if one is down. With them, it
+		// fails if one instance is unknown.
+		err := f.describeInto(ctx, found, &ec2.DescribeInstancesInput{InstanceIds: chunk})
+		if api, ok := errors.AsType[smithy.APIError](err); ok && strings.HasPrefix(api.ErrorCode(), "InvalidInstanceID.") {
+			unknown := strings.FieldsFunc(api.ErrorMessage(), func(r rune) bool { return strings.ContainsRune(` ,'"`, r) })
+			rest := slices.DeleteFunc(slices.Clone(chunk), func(id string) bool { return slices.Contains(unknown, id) })
+			if err = nil; len(rest) > 0 {
+				if err = f.describeInto(ctx, found, &ec2.DescribeInstancesInput{InstanceIds: rest}); err != nil {
+					err = f.describeInto(ctx, found, &ec2.DescribeInstancesInput{Filters: filter("instance-id", rest...)})
 				}
 			}
 		}
+		if err != nil {
+			return found, err
+		}
 	}
 	return found, nil
+}
+
+func (f *Fleet) describeInto(ctx context.Context, found map[string]Instance, in *ec2.DescribeInstancesInput) error {
+	for pages := ec2.NewDescribeInstancesPaginator(f.ec2, in); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return fmt.Errorf("describing instances: %w", err)
+		}
+		for _, reservation := range page.Reservations {
+			for _, i := range reservation.Instances {
+				found[aws.ToString(i.InstanceId)] = instanceFrom(i, aws.ToString(reservation.OwnerId))
+			}
+		}
+	}
+	return nil
 }
 
 func instanceFrom(i types.Instance, account string) Instance {

@@ -18,17 +18,31 @@ type Tags map[string]string
 type Owner struct {
 	// Cluster is set if it belongs to a cluster that this stack serves.
 	Cluster string
+	// Candidates are the served ones among several clusters that the tags name, and
+	// Elsewhere means that they name others too. The node's provider ID settles it.
+	Candidates []string
+	Elsewhere  bool
 	// WhyNot is empty if it is ours.
 	WhyNot string
 	// NodeGroup marks an EKS managed node group, which scales and updates by itself.
 	NodeGroup bool
 	// Untagged means that a missing tag is why not, so a group's could still make it ours.
 	Untagged bool
+	// OptedOut means that its managed tag is false.
+	OptedOut bool
 	// SelfHandled means that Karpenter or Auto Mode is why not.
 	SelfHandled bool
 }
 
 func (o Owner) Ours() bool { return o.Cluster != "" && o.WhyNot == "" }
+
+// FoundIn is the owner of an instance whose node has been found in the cluster.
+func (o Owner) FoundIn(cluster string) Owner {
+	if slices.Contains(o.Candidates, cluster) {
+		o.Cluster, o.Candidates, o.Elsewhere = cluster, nil, false
+	}
+	return o
+}
 
 // OwnerOf judges by an instance's tags and its group's. The instance's win.
 func OwnerOf(scope config.Scope, instance, group Tags) Owner {
@@ -42,8 +56,11 @@ func OwnerOf(scope config.Scope, instance, group Tags) Owner {
 		clusters = group.clusters(scope.ClusterTags)
 	}
 	served := slices.DeleteFunc(slices.Clone(clusters), func(name string) bool { return !scope.Serves(name) })
-	if len(served) == 1 {
+	if len(served) > 0 {
 		o.Cluster = served[0]
+	}
+	if len(clusters) > 1 {
+		o.Candidates, o.Elsewhere = served, len(served) < len(clusters)
 	}
 	managed, tagged := tags[scope.ManagedTag]
 
@@ -52,16 +69,13 @@ func OwnerOf(scope config.Scope, instance, group Tags) Owner {
 		o.WhyNot, o.SelfHandled = "Karpenter or EKS Auto Mode handles it", true
 	case len(clusters) == 0:
 		o.WhyNot, o.Untagged = "no tag names its cluster", true
-	case len(clusters) > 1:
-		// Guessing could find no node in the wrong cluster, and release the hook.
-		o.Cluster, o.WhyNot = "", "its tags name several clusters: "+strings.Join(clusters, ", ")
 	case len(served) == 0:
 		o.WhyNot = fmt.Sprintf("its cluster, %s, is not in ClusterNames", clusters[0])
 	case !scope.CheckTagBeforeDraining:
 	case !tagged:
 		o.WhyNot, o.Untagged = "it lacks the tag "+scope.ManagedTag, true
 	case strings.EqualFold(strings.TrimSpace(managed), "false"):
-		o.WhyNot = fmt.Sprintf("its tag %s is false", scope.ManagedTag)
+		o.WhyNot, o.OptedOut = fmt.Sprintf("its tag %s is false", scope.ManagedTag), o.Cluster != ""
 	}
 	return o
 }

@@ -25,7 +25,7 @@ func TestOwnership(t *testing.T) {
 		{"of another cluster, whatever its group says", "", Tags{"eks:cluster-name": "other", managed: ""}, Tags{owned: "owned"}, "not in ClusterNames"},
 		{"of any cluster", "CLUSTER_NAMES=*", Tags{"eks:cluster-name": "other", managed: ""}, nil, ""},
 		{"of no cluster", "CLUSTER_NAMES=*", Tags{managed: ""}, nil, "no tag names its cluster"},
-		{"of two clusters", "", Tags{owned: "owned", "kubernetes.io/cluster/other": "shared", managed: ""}, nil, "several clusters"},
+		{"of two clusters", "", Tags{owned: "owned", "kubernetes.io/cluster/other": "shared", managed: ""}, nil, ""},
 		{"Karpenter's", "", Tags{owned: "owned", managed: "", "karpenter.sh/nodepool": "p"}, nil, "Karpenter"},
 		{"Auto Mode's", "CHECK_TAG_BEFORE_DRAINING=false", Tags{owned: "owned", "eks:eks-cluster-name": "demo"}, nil, "Auto Mode"},
 	} {

@@ -1,9 +1,9 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +14,7 @@ import (
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
+	"lastcall/internal/drain"
 	"lastcall/internal/feed"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
@@ -27,7 +28,7 @@ var errTaken = errors.New("another invocation has the drain")
 type claim struct {
 	settings config.Settings
 	// owner is this job's name in the record.
-	owner, group string
+	owner, group, function string
 	// watched is the node as others change it.
 	watched *feed.Feed[*corev1.Node]
 	// writing lets one change through at a time.
@@ -43,6 +44,15 @@ type claim struct {
 	held bool
 	// cordoned means that we cordoned the node without a record of it.
 	cordoned bool
+	// unrecorded means that the node lacks the record, so that the copy here counts.
+	// denied means that admission allows no record.
+	unrecorded, denied bool
+	// missing is since when the cluster has had no such node.
+	missing time.Time
+	// disowned means that the instance is no longer ours, so that no notice counts.
+	disowned bool
+	// refused hears of a write that admission has denied.
+	refused func(error)
 }
 
 // state is the claim at one moment.
@@ -53,7 +63,7 @@ type state struct {
 	record.Verdict
 	// held means that the lease has been ours, and taken that it no longer is.
 	held, taken bool
-	// gone means that the node has been deleted.
+	// gone means that another machine has taken the node's name.
 	gone bool
 	// news counts the notices that only this invocation knows.
 	news int
@@ -68,10 +78,26 @@ func (c *claim) found(client *cluster.Client, node *corev1.Node) {
 
 // see keeps the newer of two copies, since the watch trails our own writes.
 func (c *claim) see(node *corev1.Node) {
-	if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, c.node.ResourceVersion); err != nil || order > 0 {
-		c.node = node
-		c.record, _ = record.Read(node) // A broken one was reported when the node was found.
+	if order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, c.node.ResourceVersion); err == nil && order <= 0 {
+		return
 	}
+	r, _ := record.Read(node) // A broken one was reported when the node was found.
+	anew := c.node.Name != "" && node.UID != c.node.UID
+	// An invocation that calls a drain off takes the marks along with the record.
+	if c.unrecorded = r.Version == 0 && (c.unrecorded || c.held && (anew || !r.Marks.IsZero())); !c.unrecorded {
+		c.record = r
+	} else if anew {
+		c.record.Marks, c.record.BootID = record.Marks{}, ""
+	}
+	if c.node, c.missing = node, (time.Time{}); node.UID == "" {
+		c.missing = time.Now()
+	}
+}
+
+func (c *claim) disown() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.disowned = true
 }
 
 func (c *claim) hear(news ...notice.Notice) {
@@ -84,21 +110,27 @@ func (c *claim) state(now time.Time) state {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	view := c.watched.View()
-	same := slices.IndexFunc(view.Items, func(n *corev1.Node) bool { return n.UID == c.node.UID })
-	if same >= 0 {
-		c.see(view.Items[same])
+	gone := false
+	switch {
+	case len(view.Items) == 0 && view.State == feed.Live:
+		c.missing = drain.Earliest(c.missing, now)
+	case len(view.Items) == 0:
+	case cmp.Or(cluster.InstanceOf(view.Items[0]), cluster.InstanceOf(c.node)) == cluster.InstanceOf(c.node):
+		if view.Items[0].Spec.ProviderID != "" {
+			c.see(view.Items[0])
+		}
+	default:
+		gone = true
 	}
 
 	r := c.record.Clone()
-	for _, n := range c.news {
-		r.Add(n)
+	if r.Merge(c.news, c.node, c.settings.Actions, now); c.disowned {
+		r.Notices = nil
 	}
-	r.Prune(c.node, c.settings.Actions, now)
-	r.Group, r.Marks.Cordon = c.group, r.Marks.Cordon || c.cordoned
-	return state{
-		node: c.node, Record: r, Verdict: r.Decide(c.node, c.settings.Actions, now), news: len(c.news),
-		held: c.held, taken: c.held && r.Lease.Owner != c.owner, gone: view.State == feed.Live && same < 0,
-	}
+	r.Group, r.By, r.Marks.Cordon = c.group, c.function, r.Marks.Cordon || c.cordoned
+	v := r.Decide(c.node, c.settings, now)
+	v.Terms.Silent = drain.Earliest(v.Terms.Silent, c.missing)
+	return state{node: c.node, Record: r, Verdict: v, news: len(c.news), held: c.held, taken: c.held && r.Lease.Owner != c.owner, gone: gone}
 }
 
 // update edits the record and brings the node into line with it, in one write.
@@ -117,7 +149,10 @@ func (c *claim) update(ctx context.Context, edit func(*state) error) error {
 		}
 	}
 	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
-		return cluster.ErrNoNode
+		c.mu.Lock()
+		c.missing = drain.Earliest(c.missing, time.Now())
+		c.mu.Unlock()
+		return c.write(ctx, edit)
 	}
 	return err
 }
@@ -128,17 +163,52 @@ func (c *claim) write(ctx context.Context, edit func(*state) error) (err error) 
 	if err := edit(&s); err != nil {
 		return err
 	}
-	node := s.Apply(s.node, c.settings, c.owner, now)
-	if !equality.Semantic.DeepEqual(node, s.node) {
-		if node, err = c.client.UpdateNode(ctx, s.node, node); err != nil {
+	c.mu.Lock()
+	local := !c.missing.IsZero() || c.denied
+	c.mu.Unlock()
+	node := s.node
+	if !local {
+		node, err = c.patch(ctx, &s, now)
+		// Without a record, marks would stay on a machine that survives.
+		if local = cluster.IsDenied(err) && s.Terms.Firm; err != nil && !local {
+			return err
+		}
+	}
+	if local {
+		s.Apply(s.node, c.settings, c.owner, now)
+		if err := c.cordon(ctx); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.see(node)
-	c.news, c.held, c.cordoned = c.news[s.news:], c.held && s.taken || s.Lease.Owner == c.owner, false
+	if c.unrecorded, c.denied = local, c.denied || err != nil; local {
+		c.record = s.Record
+	} else {
+		c.held = false
+		c.see(node)
+	}
+	c.news, c.held, c.cordoned = c.news[s.news:], s.taken || s.Lease.Owner == c.owner, false
 	return nil
+}
+
+// patch does without the marks that admission denies.
+func (c *claim) patch(ctx context.Context, s *state, now time.Time) (node *corev1.Node, err error) {
+	for i, refused := range append([][]record.Mark{s.Refused}, record.Fallbacks...) {
+		r := s.Clone()
+		r.Refused = refused
+		if node = r.Apply(s.node, c.settings, c.owner, now); !equality.Semantic.DeepEqual(node, s.node) {
+			node, err = c.client.UpdateNode(ctx, s.node, node)
+		}
+		if !cluster.IsDenied(err) {
+			s.Record = r
+			break
+		}
+		if i == 0 {
+			c.refused(err)
+		}
+	}
+	return node, err
 }
 
 func (c *claim) refresh(ctx context.Context) error {
@@ -147,7 +217,7 @@ func (c *claim) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if node.UID != was.UID {
+	if cluster.InstanceOf(node) != cluster.InstanceOf(was) {
 		return cluster.ErrNoNode // Another machine has taken the name.
 	}
 	c.found(c.client, node)
@@ -157,7 +227,7 @@ func (c *claim) refresh(ctx context.Context) error {
 // cordon is the last resort when the record cannot be written.
 func (c *claim) cordon(ctx context.Context) error {
 	node := c.state(time.Now()).node
-	if node.Spec.Unschedulable {
+	if node.Spec.Unschedulable || node.UID == "" {
 		return nil
 	}
 	node, err := c.client.Cordon(ctx, node)

@@ -82,6 +82,9 @@ func (v *visit) store(limit time.Duration, change func(*state)) {
 // run out of time, and closes the account.
 func (v *visit) finish(s state, tally drain.Tally, why error) (result report.Result, err error) {
 	result = v.outcome(s, v.claim.state(time.Now()).Tally.Plus(tally), why)
+	if s.Hooked && v.evictor == nil && v.client != nil && !s.Off {
+		result.Pods = v.undrained(s)
+	}
 	if s.Hooked {
 		ctx, cancel := context.WithTimeout(v.last, insistFor)
 		defer cancel()
@@ -127,7 +130,29 @@ func (v *visit) settle(s *state, done state, tally drain.Tally) {
 		if done.Hooked {
 			s.Release()
 		}
-		s.Settled = s.Decide(s.node, v.settings.Actions, time.Now()).Goal()
+		s.Settled = s.Decide(s.node, v.settings, time.Now()).Goal()
+		s.Ended = time.Now().UTC().Truncate(time.Second)
 		s.Tell(record.Finished, v.claim.owner)
 	}
+}
+
+// undrained counts the pods under which a setting lets the hook go.
+func (v *visit) undrained(s state) *drain.Tally {
+	ctx, cancel := context.WithTimeout(v.last, askTimeout)
+	defer cancel()
+	var pods []*corev1.Pod
+	if err := retry.Do(ctx, func(ctx context.Context) (err error) {
+		pods, err = cluster.Pods.List(ctx, v.client, cluster.PodsOn(s.node.Name))
+		return err
+	}); err != nil {
+		v.story.Unreachable(err)
+	}
+	var tally drain.Tally
+	for _, pod := range pods {
+		if why, loss := (drain.Schedule{Drain: v.settings.Drain}).Stays(pod); why == "" || loss {
+			tally.LeftBehind++
+			tally.Notes = append(tally.Notes, drain.Note{Pod: drain.Name(pod), Fate: drain.Untold, Reason: "the action for the notice is " + s.Action.String()})
+		}
+	}
+	return &tally
 }

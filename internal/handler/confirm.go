@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"lastcall/internal/drain"
+	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
 	"lastcall/internal/report"
@@ -91,10 +92,7 @@ func (j *job) confirmHook(ctx context.Context, n notice.Notice) (notice.Notice, 
 	}
 	if !action.Active() {
 		j.setHook(nil) // The hook may yet come, and another invocation record it.
-		if n.Unconfirmed && j.instance.Group != "" {
-			return n, nil
-		}
-		return n, j.stale("no hook of ours is holding the instance")
+		return j.confirmWithoutHook(ctx, n)
 	}
 
 	// A hook that is still open cannot have begun that long ago.
@@ -106,6 +104,30 @@ func (j *job) confirmHook(ctx context.Context, n notice.Notice) (notice.Notice, 
 	}
 	n.Start, n.Unconfirmed = drain.Earliest(n.Start, n.Time.Add(action.Limit)), false
 	return n, nil
+}
+
+// confirmWithoutHook tells a hook that has lapsed, whose machine is still going, from a replay.
+func (j *job) confirmWithoutHook(ctx context.Context, n notice.Notice) (notice.Notice, error) {
+	if n.Kind == notice.Terminate && n.Unconfirmed && j.instance.Group != "" {
+		return n, nil
+	}
+	var m fleet.Member
+	if n.Kind == notice.Terminate && j.instance.State != notice.Terminated {
+		if err := retry.Do(ctx, func(ctx context.Context) (err error) {
+			m, err = j.fleet.Membership(ctx, n.Instance)
+			return err
+		}); err != nil {
+			return n, err
+		}
+	}
+	switch {
+	case m.Released():
+		return notice.Shutdown(n.Instance, n.Source, time.Now()), nil
+	case m.State == "Terminating:Wait": // Another's hook holds it, for who knows how long.
+		n.Start = time.Time{}
+		return n, nil
+	}
+	return n, j.stale("no hook of ours is holding the instance")
 }
 
 // activitySince is when the wait at a hook began, or zero if that cannot be found out.

@@ -32,6 +32,9 @@ func (v *visit) drain(ctx context.Context, s state) error {
 	if v.evictor == nil {
 		v.openEvictor(s.node.Name)
 	}
+	if s.KeepTraffic {
+		v.beside.Go(func() { v.releaseTraffic(ctx) })
+	}
 	settle := v.settler(s)
 	return v.evictor.Run(ctx, drain.Schedule{Terms: s.Terms, Drain: v.settings.Drain}, settle)
 }

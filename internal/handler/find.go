@@ -36,6 +36,9 @@ func (j *job) find(ctx context.Context, onlyMarked bool) (*cluster.Client, *core
 	}
 	var node *corev1.Node
 	j.hostName = cmp.Or(j.hostName, j.instance.PrivateDNS)
+	if j.node != nil {
+		j.hostName = j.node.Name
+	}
 	if onlyMarked {
 		node, err = client.FindMarked(ctx, j.instance.ID)
 	} else if node, err = client.GuessNode(ctx, j.instance.ID, j.hostName); errors.Is(err, cluster.ErrNoNode) {
@@ -83,9 +86,14 @@ func (j *job) insist(ctx context.Context) (client *cluster.Client, node *corev1.
 
 	// Notices that only undo have no business with a node that has no record.
 	undoing := !slices.ContainsFunc(j.notices, func(n notice.Notice) bool { return !n.Returns() && !n.Withdrawn })
+	failed := false
 	attempt := func(ctx context.Context) (err error) {
-		client, node, err = j.find(ctx, undoing)
-		j.complain(ctx, err)
+		client, node, err = j.find(ctx, undoing && j.node == nil)
+		// A connection can die while the sandbox is frozen, so the first failure says little.
+		if failed {
+			j.complain(ctx, err)
+		}
+		failed = true
 		return err
 	}
 	err = retry.Do(ctx, attempt, cluster.ErrNoNode, cluster.ErrNoCluster)
@@ -98,7 +106,35 @@ func (j *job) insist(ctx context.Context) (client *cluster.Client, node *corev1.
 			err = retry.Do(ctx, attempt, cluster.ErrNoNode, cluster.ErrNoCluster)
 		}
 	}
+	if errors.Is(err, cluster.ErrNoNode) && !undoing && j.instance.State != notice.Terminated {
+		err = retry.Do(ctx, func(ctx context.Context) (err error) {
+			node, err = client.MissingNode(ctx, j.instance.ID, j.hostName)
+			return err
+		}, cluster.ErrNoNode)
+		if node != nil {
+			j.story.Learn(func(s *report.Subject) { s.Client, s.Node = client, node })
+		}
+	}
 	return client, node, err
+}
+
+// locate settles by the provider ID which of several clusters an instance is in.
+func (j *job) locate(ctx context.Context) error {
+	owner := j.instance.Owner
+	var failed error
+	for _, name := range owner.Candidates {
+		j.instance.Owner = owner.FoundIn(name)
+		switch _, _, err := j.find(ctx, false); {
+		case err == nil:
+			return nil
+		case !isAbsence(err):
+			failed = err
+		}
+	}
+	if j.instance.Owner = owner; failed == nil && owner.Elsewhere {
+		j.instance.WhyNot = "its tags name several clusters, and it is a node of none that this stack serves"
+	}
+	return failed
 }
 
 // complain raises the alarm over an error, unless it is an answer or our own doing.

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
@@ -40,6 +42,9 @@ type order struct {
 	notices           []notice.Notice
 	// command is empty for an event from AWS or a shim.
 	command notice.Command
+	// node is where the sweep has seen marks, and reopen means that pods have come since the drain.
+	node   *corev1.Node
+	reopen bool
 }
 
 // job is one order, through one invocation.
@@ -90,6 +95,10 @@ func (j *job) run(ctx context.Context) (report.Result, error) {
 		return j.plan(ctx, "a plan was asked for")
 	}
 	if !j.instance.Ours() {
+		if j.dryRun == "" && (j.node != nil || j.instance.OptedOut && (j.command == notice.Resume || j.first().Returns())) {
+			j.notices = nil
+			return j.attend(ctx)
+		}
 		return ignored("not ours: " + j.instance.WhyNot)
 	}
 	if why := j.dropUnwanted(); why != "" {
@@ -176,6 +185,9 @@ func (j *job) lookUp(ctx context.Context) (err error) {
 		if err == nil && j.instance.TagsUnread && !j.mayTrustGroup() {
 			return errors.New("EC2 does not give its tags, which could opt it out")
 		}
+		if err == nil && j.instance.Ours() && len(j.instance.Candidates) > 0 {
+			err = j.locate(ctx)
+		}
 		return err
 	})
 	j.story.Learn(func(s *report.Subject) { s.Instance = j.instance })
@@ -224,8 +236,8 @@ func (j *job) setHook(action *hook.Action) {
 	j.action = action
 }
 
-func (j *job) keepAlive(ctx context.Context, action hook.Action) {
-	action.Keep(ctx, func(err error) { j.story.Log().Error("heartbeat failed", report.KeyError, err) })
+func (j *job) keepAlive(ctx context.Context, action hook.Action) error {
+	return action.Keep(ctx, func(err error) { j.story.Log().Error("heartbeat failed", report.KeyError, err) })
 }
 
 // complete lets the instance go, and returns what to say of the hook.

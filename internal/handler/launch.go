@@ -26,7 +26,7 @@ func (j *job) launch(ctx context.Context) (result report.Result, err error) {
 	var heart sync.WaitGroup
 	defer heart.Wait()
 	defer stopBeating()
-	heart.Go(func() { j.keepAlive(beating, action) })
+	heart.Go(func() { _ = j.keepAlive(beating, action) }) // Completing a hook that is over does no harm.
 
 	result = report.Result{Outcome: report.Launched, Reason: "the instance is going into the warm pool"}
 	if n.Detail != notice.WarmPool {

@@ -74,7 +74,7 @@ func (v *visit) release(s *state, tally drain.Tally) {
 func (j *job) beat(action hook.Action) {
 	ctx, cancel := context.WithTimeout(j.last, askTimeout)
 	defer cancel()
-	if err := action.Beat(ctx); err != nil {
+	if err := action.Beat(ctx); err != nil && !errors.Is(err, hook.ErrOver) {
 		j.story.Log().Error("heartbeat failed", report.KeyError, err)
 	}
 }

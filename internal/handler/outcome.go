@@ -15,7 +15,7 @@ var seenTo = report.Result{Outcome: report.Ignored, Reason: "the node has been s
 
 // rest is the result when the notices call for no work.
 func (v *visit) rest(s state) report.Result {
-	undone := !v.before.Marks.IsZero() && s.Marks.IsZero() ||
+	undone := !v.before.Marks.IsZero() && s.Marks.IsZero() || !v.instance.Ours() ||
 		len(s.Notices) < len(v.before.Notices) && v.first().Withdrawn
 	switch {
 	case undone:

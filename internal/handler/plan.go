@@ -44,7 +44,7 @@ func (j *job) plan(ctx context.Context, why string) (report.Result, error) {
 
 	now := time.Now()
 	r := record.Record{Began: now, Notices: []notice.Notice{j.asIfNow(ctx, now)}}
-	v := r.Decide(node, j.settings.Actions, now)
+	v := r.Decide(node, j.settings, now)
 	if v.Action != config.Evict {
 		result.Reason += fmt.Sprintf("; the action for now is %s, which evicts nothing", v.Action)
 	}

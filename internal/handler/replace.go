@@ -42,7 +42,7 @@ func (v *visit) replacer() *replace.Replacer {
 // undoReplacements comes before a drain is forgotten, so that a crash between
 // the two leaves the record by which the sweep finds the node.
 func (v *visit) undoReplacements(ctx context.Context) error {
-	if s := v.claim.state(time.Now()); !s.taken && !s.Began.IsZero() && s.Action < config.Evict && !s.Off {
+	if s := v.claim.state(time.Now()); !s.taken && (!s.Began.IsZero() || s.Version == 0 && !s.Marks.IsZero()) && s.Action < config.Evict && !s.Off {
 		return replace.Undo(ctx, v.client, s.node.Name)
 	}
 	return nil

@@ -8,10 +8,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
+	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
 	"lastcall/internal/report"
@@ -23,6 +25,8 @@ const (
 	scoutPoll = 5 * time.Second
 	// teardownEvery is the number of polls between looks at the cluster and the group.
 	teardownEvery = 3
+	// bootPatience is how long another group's missing nodes count as on their way.
+	bootPatience = 15 * time.Minute
 )
 
 // scout asks AWS for what no event may bring: a lost spot warning, the proof of
@@ -40,7 +44,10 @@ func (v *visit) scout(ctx context.Context) error {
 		}
 		ask, cancel := context.WithTimeout(ctx, askTimeout)
 		err := v.scoutSpot(ask, s)
-		if s.Hooked && !s.Urgent && poll%teardownEvery == 0 {
+		if poll%2 == 1 {
+			err = errors.Join(err, v.scoutInstance(ask))
+		}
+		if s.Hooked && !s.Urgent && (poll%teardownEvery == 0 || !s.Teardown.IsZero()) {
 			err = errors.Join(err, v.scoutTeardown(ask, s))
 		}
 		cancel()
@@ -66,36 +73,45 @@ func (v *visit) scoutSpot(ctx context.Context, s state) error {
 	return err
 }
 
-// scoutTeardown brings the deadline near when waiting for a budget cannot help,
-// and puts it back if new nodes turn up after all. End holds it meanwhile.
-func (v *visit) scoutTeardown(ctx context.Context, s state) error {
-	n, _ := s.Notice(notice.Terminate)
-	near := time.Now().Add(v.settings.TeardownDeadline)
-	if n.End.IsZero() && n.Start.Before(near) {
-		return nil
+// scoutInstance makes up for a lost state change, and sees an opt-out.
+func (v *visit) scoutInstance(ctx context.Context) error {
+	found, err := v.fleet.Instances(ctx, []string{v.instance.ID})
+	instance, known := found[v.instance.ID]
+	if !known {
+		return err
 	}
-	teardown, err := v.clusters.Deleting(ctx, v.instance.Cluster)
-	if !teardown && s.node.Name != "" && !errors.Is(err, cluster.ErrNoCluster) {
-		var other error
-		teardown, other = v.nowhereToGo(ctx, s.node.Name)
-		err = errors.Join(err, other)
-	}
-	switch {
-	case teardown && n.End.IsZero():
-		n.Time, n.Start, n.End = time.Now(), near, n.Start
+	if n := instance.StateNotice(time.Now()); (n.Dying() || n.Down()) && v.unwanted(n, v.instance.Owner) == "" {
 		v.claim.hear(n)
-		v.story.Log().Info("teardown seen", "deadline", near)
-	case !teardown && err == nil && !n.End.IsZero():
-		n.Start, n.End = n.End, time.Time{}
-		v.claim.hear(notice.Notice{Kind: n.Kind, Withdrawn: true}, n)
-		v.story.Log().Info("teardown called off", "deadline", n.Start)
+	}
+	if instance, err = v.fleet.Judge(ctx, instance); err == nil && instance.OptedOut {
+		v.claim.disown()
 	}
 	return err
 }
 
-// nowhereToGo reports whether the group is going to zero, and no other node
-// could take one of the pods that still have to leave.
-func (v *visit) nowhereToGo(ctx context.Context, node string) (bool, error) {
+// scoutTeardown records since when waiting for a budget has not been able to help.
+func (v *visit) scoutTeardown(ctx context.Context, s state) error {
+	teardown, err := v.clusters.Deleting(ctx, v.instance.Cluster)
+	if !teardown && s.node.Name != "" && !errors.Is(err, cluster.ErrNoCluster) {
+		var other error
+		teardown, other = v.nowhereToGo(ctx, s)
+		err = errors.Join(err, other)
+	}
+	switch {
+	case s.node.Name == "":
+	case teardown && s.Teardown.IsZero():
+		v.story.Log().Info("teardown seen")
+		return v.edit(ctx, func(s *state) { s.Teardown = time.Now().UTC() })
+	case !teardown && err == nil && !s.Teardown.IsZero():
+		v.story.Log().Info("teardown called off")
+		return v.edit(ctx, func(s *state) { s.Teardown = time.Time{} })
+	}
+	return err
+}
+
+// nowhereToGo reports whether the group is going to zero, no other node could take
+// one of the pods that still have to leave, and no new node is on its way.
+func (v *visit) nowhereToGo(ctx context.Context, s state) (bool, error) {
 	group, err := v.fleet.Group(ctx, v.instance.Group, false)
 	if err != nil || group.Desired > 0 && !group.Deleting {
 		return false, err
@@ -108,13 +124,26 @@ func (v *visit) nowhereToGo(ctx context.Context, node string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	pods, err := cluster.Pods.List(ctx, client, cluster.PodsOn(node))
+	pods, err := cluster.Pods.List(ctx, client, cluster.PodsOn(s.node.Name))
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		stays, _ := drain.Schedule{Drain: v.settings.Drain}.Stays(pod)
 		return stays != "" || drain.TierOf(pod) == drain.Daemons
 	})
 	fits := func(pod *corev1.Pod) bool {
-		return slices.ContainsFunc(nodes, func(n *corev1.Node) bool { return takesPods(n) && drain.Tolerates(pod, n.Spec.Taints...) })
+		affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
+		return pod.DeletionTimestamp == nil && slices.ContainsFunc(nodes, func(n *corev1.Node) bool {
+			matches, _ := affinity.Match(n)
+			return matches && takesPods(n) && drain.Tolerates(pod, n.Spec.Taints...)
+		})
 	}
-	return len(pods) > 0 && !slices.ContainsFunc(pods, fits), err
+	if len(pods) == 0 || slices.ContainsFunc(pods, fits) {
+		return false, err
+	}
+	if time.Since(s.Terms.Since) > bootPatience {
+		return true, nil
+	}
+	groups, err := v.fleet.Groups(ctx)
+	return err == nil && !slices.ContainsFunc(groups, func(g fleet.Group) bool {
+		return g.FoundIn(v.instance.Cluster).Cluster == v.instance.Cluster && !g.Deleting && capacity(g, nodes) < g.Desired
+	}), err
 }

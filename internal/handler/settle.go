@@ -52,7 +52,7 @@ func (v *visit) settler(s state) func(context.Context) {
 		}
 		v.beside.Go(func() {
 			defer close(v.leftover.unbalanced)
-			v.followBalancers(v.work, s.Began.Add(v.settings.BalancerWait))
+			v.followBalancers(v.work)
 		})
 	}
 
@@ -63,7 +63,7 @@ func (v *visit) settler(s state) func(context.Context) {
 		if v.settings.VolumeWait > 0 && s.Terms.Silent.IsZero() {
 			waits.Go(func() { _ = v.wait(ctx, "volumes", emptied.Add(v.settings.VolumeWait), v.awaitVolumes) })
 		}
-		waits.Go(func() { _ = v.wait(ctx, "load balancers", s.Began.Add(v.settings.BalancerWait), v.awaitBalancers) })
+		waits.Go(func() { _ = v.wait(ctx, "load balancers", v.balancerLimit(emptied), v.awaitBalancers) })
 		_ = v.delay(ctx, s) // The evictor sees the end of ctx for itself.
 		waits.Wait()
 	}
@@ -83,6 +83,7 @@ func (v *visit) wait(ctx context.Context, what string, limit time.Time, until fu
 		waiting, cancel = context.WithDeadlineCause(waiting, limit, errWaitedOut)
 		defer cancel()
 	}
+	defer time.AfterFunc(time.Second, func() { v.story.Awaits(what) }).Stop()
 	err := until(waiting)
 	end(err)
 	if errors.Is(err, errWaitedOut) {
@@ -153,21 +154,28 @@ func (v *visit) awaitBalancers(ctx context.Context) error {
 	}
 }
 
+// balancerLimit counts from the label, which comes at the latest when the pods have gone.
+func (v *visit) balancerLimit(emptied time.Time) time.Time {
+	s := v.claim.state(time.Now())
+	if s.KeepTraffic {
+		s.Excluded = emptied
+	}
+	return drain.Latest(s.Began, s.Excluded).Add(v.settings.BalancerWait)
+}
+
 // followBalancers returns when none holds the instance. Without the label no
-// controller would take it out. A look-up that fails for good, after the SDK's
-// own retries, ends the wait unless a balancer is known to hold the instance.
-func (v *visit) followBalancers(ctx context.Context, limit time.Time) {
-	if !v.settings.ExcludeFromLoadBalancers {
+// controller would take it out. A look-up that fails is no answer.
+func (v *visit) followBalancers(ctx context.Context) {
+	if !v.settings.ExcludeFromLoadBalancers || v.settings.BalancerWait == 0 {
 		return
 	}
-	held := false
-	for time.Now().Before(limit) {
+	for warned := false; ; {
 		holding, err := v.balancers.Holding(ctx, v.instance.Cluster, v.instance.VPC, v.instance.ID)
-		held = len(holding) > 0 || held && err != nil
-		if err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil && !warned {
+			warned = true
 			v.story.Log().Warn("load balancers not looked up", report.KeyError, err)
 		}
-		if !held || retry.Sleep(ctx, balancerPoll) != nil {
+		if err == nil && len(holding) == 0 || retry.Sleep(ctx, balancerPoll) != nil {
 			return
 		}
 	}

@@ -68,8 +68,16 @@ func (v *visit) holdHook(ctx context.Context) {
 			return
 		}
 	}
-	if action, err := v.terminateHook(ctx); err == nil {
-		v.keepAlive(ctx, action)
+	if action, err := v.terminateHook(ctx); err != nil || action.Active() && v.keepAlive(ctx, action) == nil {
+		return
+	}
+	// The hook has lapsed, or someone else has completed it.
+	for ctx.Err() == nil {
+		if m, _ := v.fleet.Membership(ctx, v.instance.ID); m.Released() {
+			v.claim.hear(notice.Shutdown(v.instance.ID, notice.Sweep, time.Now()))
+			return
+		}
+		_ = retry.Sleep(ctx, scoutPoll) // The loop sees the end of ctx.
 	}
 }
 
@@ -93,7 +101,7 @@ func (v *visit) renew(ctx context.Context) {
 }
 
 func (v *visit) raiseIfBlocked() {
-	if began := v.claim.state(time.Now()).Began; v.pulse.isBlocked() && !began.IsZero() && time.Since(began) > longBlocked {
+	if began := v.claim.state(time.Now()).Began; !began.IsZero() && v.pulse.isBlocked() && time.Since(began) > longBlocked {
 		v.report.Count(report.BlockedDrains, 1)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,10 +23,11 @@ const surveyTime = 10 * time.Second
 // hookStates gives the hooks that an instance in a state may be waiting at. On
 // the way into a warm pool it can be either kind, and a heartbeat tells which.
 var hookStates = map[string][]notice.Notice{
-	"Terminating:Wait":        {{Kind: notice.Terminate}},
-	"Warmed:Terminating:Wait": {{Kind: notice.Terminate}},
-	"Pending:Wait":            {{Kind: notice.Launch}},
-	"Warmed:Pending:Wait":     {{Kind: notice.Terminate, Detail: notice.WarmPool}, {Kind: notice.Launch, Detail: notice.WarmPool}},
+	"Terminating:Wait":         {{Kind: notice.Terminate}},
+	"Warmed:Terminating:Wait":  {{Kind: notice.Terminate}},
+	"ReplacingRootVolume:Wait": {{Kind: notice.Terminate}, {Kind: notice.Launch}},
+	"Pending:Wait":             {{Kind: notice.Launch}},
+	"Warmed:Pending:Wait":      {{Kind: notice.Terminate, Detail: notice.WarmPool}, {Kind: notice.Launch, Detail: notice.WarmPool}},
 }
 
 // survey is what AWS says is happening in the whole region.
@@ -33,7 +35,7 @@ type survey struct {
 	scope   config.Scope
 	time    time.Time
 	groups  map[string]fleet.Group
-	members map[string]member
+	members map[string]fleet.Member
 	// notices and instances are of those that wait at a hook or have maintenance.
 	notices   map[string][]notice.Notice
 	instances map[string]fleet.Instance
@@ -41,16 +43,11 @@ type survey struct {
 	err       error
 }
 
-type member struct {
-	fleet.Member
-	group string
-}
-
 // survey makes a few calls, however many instances there are. What one of them
 // fails to bring does not spoil the rest.
 func (h *Handler) survey(ctx context.Context) survey {
 	s := survey{
-		scope: h.settings.Scope, time: time.Now(), groups: map[string]fleet.Group{}, members: map[string]member{},
+		scope: h.settings.Scope, time: time.Now(), groups: map[string]fleet.Group{}, members: map[string]fleet.Member{},
 		notices: map[string][]notice.Notice{}, waiting: map[string]bool{},
 	}
 	ask, cancel := context.WithTimeout(ctx, surveyTime)
@@ -65,7 +62,10 @@ func (h *Handler) survey(ctx context.Context) survey {
 	for _, g := range groups {
 		s.groups[g.Name] = g
 		for id, m := range g.Members {
-			s.members[id] = member{m, g.Name}
+			s.members[id] = m
+			if strings.HasSuffix(m.State, "Terminating:Proceed") {
+				s.notices[id] = append(s.notices[id], notice.Shutdown(id, notice.Sweep, s.time))
+			}
 			for _, n := range hookStates[m.State] {
 				n.Instance, n.Source = id, notice.Sweep
 				s.notices[id], s.waiting[id] = append(s.notices[id], n), true
@@ -119,7 +119,7 @@ func (s survey) clusters() (names []string) {
 
 func (s survey) judge(instance fleet.Instance) fleet.Instance {
 	if instance.Group == "" {
-		instance.Group = s.members[instance.ID].group
+		instance.Group = s.members[instance.ID].Group
 	}
 	instance.Owner = fleet.OwnerOf(s.scope, instance.Tags, s.groups[instance.Group].Tags)
 	return instance

@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,8 +10,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"lastcall/internal/cluster"
+	"lastcall/internal/config"
+	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
@@ -107,13 +111,18 @@ func (h *Handler) sweepCluster(ctx context.Context, name string, surveyed func()
 func (h *Handler) marked(ctx context.Context, name string) (map[string]*corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	query := cluster.Marked()
-	query.Quick = true
+	query, unlabelled := cluster.Marked(), cluster.Unlabelled()
+	query.Quick, unlabelled.Quick = true, true
 	var nodes []*corev1.Node
 	err := retry.Do(ctx, func(ctx context.Context) error {
 		client, err := h.clusters.Client(ctx, name)
 		if err == nil {
 			nodes, err = cluster.Nodes.List(ctx, client, query)
+		}
+		if err == nil {
+			var more []*corev1.Node
+			more, err = cluster.Nodes.List(ctx, client, unlabelled)
+			nodes = append(more, nodes...)
 		}
 		return err
 	}, cluster.ErrNoCluster, cluster.ErrNoEndpoint)
@@ -136,14 +145,28 @@ func (h *Handler) ordersFor(ctx context.Context, name string, marked map[string]
 	var orders []order
 	for id, instance := range instances {
 		instance = s.judge(instance)
+		node := marked[id]
+		if node != nil {
+			instance.Owner = instance.FoundIn(name)
+		}
 		// What AWS has left in doubt, the instance's own job looks up.
 		doubtful := instance.TagsUnread || instance.Untagged && s.err != nil
-		if worthALook := doubtful && marked[id] != nil; !worthALook && (instance.Cluster != name || !instance.Ours() && !doubtful) {
+		if node != nil && !doubtful && instance.State != "" && (!instance.Ours() || instance.Cluster != name) {
+			if r, _ := record.Read(node); cmp.Or(r.By, h.function) == h.function {
+				instance.Cluster, instance.WhyNot = name, cmp.Or(instance.WhyNot, "its tags name another cluster")
+				orders = append(orders, order{instance: instance, judged: true, command: notice.SweepCommand, node: node})
+			}
 			continue
 		}
-		o := order{instance: instance, judged: !doubtful, command: notice.SweepCommand}
+		if worthALook := doubtful && node != nil; !worthALook && (instance.Cluster != name || !instance.Ours() && !doubtful) {
+			continue
+		}
+		o := order{instance: instance, judged: !doubtful && len(instance.Candidates) == 0, command: notice.SweepCommand}
+		if !doubtful {
+			o.node, o.reopen = node, h.hasNewPods(ask, name, node)
+		}
 		o.notices = slices.DeleteFunc(slices.Clone(s.notices[id]), func(n notice.Notice) bool { return h.unwanted(n, instance.Owner) != "" })
-		if h.needsVisit(&o, marked[id], s, time.Now()) {
+		if h.needsVisit(&o, node, s, time.Now()) || o.reopen {
 			orders = append(orders, o)
 		}
 	}
@@ -169,6 +192,7 @@ func (h *Handler) needsVisit(o *order, node *corev1.Node, s survey, now time.Tim
 	}
 
 	atHook := false
+	var news []notice.Notice
 	for i, n := range o.notices {
 		if n.Kind == notice.Launch || n.Kind == notice.Terminate && !n.Withdrawn {
 			atHook = true
@@ -177,12 +201,33 @@ func (h *Handler) needsVisit(o *order, node *corev1.Node, s survey, now time.Tim
 			}
 			continue
 		}
-		r.Add(n)
+		news = append(news, n)
 	}
-	r.Prune(node, h.settings.Actions, now)
-	live, v := r.Lease.Live(now), r.Decide(node, h.settings.Actions, now)
-	rewritten := r.Apply(node, h.settings, "", now).Annotations[record.Annotation]
-	return rewritten != node.Annotations[record.Annotation] || rewritten == "" || atHook && (!live || !v.Hooked) || r.Unfinished(v) && !live
+	r.Merge(news, node, h.settings.Actions, now)
+	live, v := r.Lease.Live(now), r.Decide(node, h.settings, now)
+	return !equality.Semantic.DeepEqual(r.Apply(node, h.settings, "", now), node) || atHook && (!live || !v.Hooked) || r.Unfinished(v) && !live
+}
+
+// hasNewPods reports whether a pod that must leave has come to a drained node.
+func (h *Handler) hasNewPods(ctx context.Context, name string, node *corev1.Node) bool {
+	if node == nil {
+		return false
+	}
+	r, _ := record.Read(node)
+	if v := r.Decide(node, h.settings, time.Now()); v.Action != config.Evict || r.Unfinished(v) || r.Ended.IsZero() {
+		return false
+	}
+	client, err := h.clusters.Client(ctx, name)
+	if err != nil {
+		return false
+	}
+	query := cluster.PodsOn(node.Name)
+	query.Quick = true
+	pods, _ := cluster.Pods.List(ctx, client, query) // The next sweep asks again.
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		why, _ := drain.Schedule{Drain: h.settings.Drain}.Stays(pod)
+		return why == "" && pod.DeletionTimestamp == nil && drain.TierOf(pod) != drain.Daemons && !pod.CreationTimestamp.Time.Before(r.Ended)
+	})
 }
 
 // stateChange is the state event that a record shows to have been lost, if any.
@@ -191,6 +236,9 @@ func stateChange(instance fleet.Instance, r record.Record, now time.Time) (notic
 	case "", "pending":
 		return notice.Notice{}, false
 	case notice.Running:
+		if n, _ := r.Notice(notice.State); n.Detail == notice.ShuttingDown {
+			return notice.Notice{}, false // Its group has let it go, and EC2 trails that.
+		}
 		// This ends only what came before the last start, and a state that no longer holds.
 		n, _ := r.Notice(notice.State)
 		return instance.StateNotice(instance.Launched), now.Sub(n.Time).Abs() > record.LeaseTerm || instance.Launched.After(n.Time)

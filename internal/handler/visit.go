@@ -59,6 +59,7 @@ func (j *job) attend(ctx context.Context) (report.Result, error) {
 		job: j, work: work, pulse: newPulse(j.settings.ParkAfter), pods: feed.New[*corev1.Pod](), told: map[string]bool{},
 		claim: &claim{
 			settings: j.settings, owner: rand.Text()[:12], group: j.instance.Group, news: slices.Clone(j.notices),
+			function: j.function, disowned: !j.instance.Ours(), refused: j.story.MarkRefused,
 			node: &corev1.Node{}, watched: feed.New[*corev1.Node](), writing: make(chan struct{}, 1),
 		},
 	}
@@ -151,9 +152,12 @@ func (v *visit) take(ctx context.Context) error {
 	if err := v.undoReplacements(ctx); err != nil {
 		return err
 	}
-	busy := false
+	busy, keep := false, v.keepsTraffic(ctx)
 	err := v.claim.update(ctx, func(s *state) error {
 		now := time.Now()
+		if s.KeepTraffic = s.KeepTraffic || keep; v.reopen {
+			s.Settled = ""
+		}
 		busy = v.command == notice.SweepCommand && s.Lease.Live(now) && s.Lease.Owner != v.claim.owner && s.Goal() != ""
 		switch {
 		case s.taken:
@@ -166,6 +170,7 @@ func (v *visit) take(ctx context.Context) error {
 		}
 		return nil
 	})
+	v.reopen = v.reopen && err != nil
 	if err == nil && busy {
 		return errTaken
 	}
@@ -178,7 +183,8 @@ func (v *visit) take(ctx context.Context) error {
 func (v *visit) pursue(ctx context.Context, s state) (err error) {
 	changed := func() bool {
 		now := v.claim.state(time.Now())
-		return now.Goal() != s.Goal() || now.Urgent != s.Urgent || !now.Terms.Silent.Equal(s.Terms.Silent)
+		return now.Goal() != s.Goal() || now.Urgent != s.Urgent || !now.Terms.Silent.Equal(s.Terms.Silent) ||
+			!now.Terms.GiveWay.Equal(s.Terms.GiveWay) || now.Terms.Firm != s.Terms.Firm || now.node.UID != s.node.UID
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

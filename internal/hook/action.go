@@ -65,23 +65,33 @@ func (c *Client) Pending(ctx context.Context, n notice.Notice) (Action, error) {
 // Active reports whether any hook was holding the instance.
 func (a Action) Active() bool { return len(a.waits) > 0 }
 
-// Keep sends heartbeats until ctx ends. Two in a row may fail without harm.
-func (a Action) Keep(ctx context.Context, failed func(error)) {
+// ErrOver means that none of an action's hooks holds the instance any more.
+var ErrOver = errors.New("the lifecycle action is over")
+
+// Keep sends heartbeats until ctx ends, or returns ErrOver. Two in a row may fail without harm.
+func (a Action) Keep(ctx context.Context, failed func(error)) error {
 	for a.Active() && retry.Sleep(ctx, wait.Jitter(min(a.Timeout/4, time.Minute), 0.2)) == nil {
-		if err := a.Beat(ctx); err != nil && ctx.Err() == nil {
+		switch err := a.Beat(ctx); {
+		case errors.Is(err, ErrOver):
+			return err
+		case err != nil && ctx.Err() == nil:
 			failed(err)
 		}
 	}
+	return nil
 }
 
 // Beat restarts the timer of each hook.
-func (a Action) Beat(ctx context.Context) error {
-	var errs []error
+func (a Action) Beat(ctx context.Context) (err error) {
+	held := false
 	for _, w := range a.waits {
-		_, err := a.beat(ctx, w)
-		errs = append(errs, err)
+		active, failure := a.beat(ctx, w)
+		held, err = held || active, errors.Join(err, failure)
 	}
-	return errors.Join(errs...)
+	if !held && err == nil {
+		return ErrOver
+	}
+	return err
 }
 
 func (a Action) beat(ctx context.Context, w waiting) (active bool, err error) {

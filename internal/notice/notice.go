@@ -22,6 +22,8 @@ const (
 	Retirement  Kind = "retirement"
 	Maintenance Kind = "maintenance"
 	Rebalance   Kind = "rebalance"
+	// Advisory is a scheduled change that is not known to take the machine down.
+	Advisory Kind = "advisory"
 )
 
 // Source says who told us.
@@ -62,7 +64,7 @@ type Notice struct {
 	Time time.Time `json:"time"`
 	// Start is when the machine may be taken, if that is known.
 	Start time.Time `json:"start,omitzero"`
-	// End closes a maintenance window, or is a hook's own deadline during a teardown.
+	// End closes a maintenance window.
 	End time.Time `json:"end,omitzero"`
 
 	// Unconfirmed is a shim's word alone, which a pod could have forged.
@@ -80,7 +82,7 @@ type Notice struct {
 func (k Kind) Interrupts() bool { return k == Spot || k == Reservation }
 
 // Scheduled reports whether the kind comes with a date.
-func (k Kind) Scheduled() bool { return k == Retirement || k == Maintenance }
+func (k Kind) Scheduled() bool { return k == Retirement || k == Maintenance || k == Advisory }
 
 // Dying reports whether the machine is already on its way down.
 func (n Notice) Dying() bool {
@@ -107,12 +109,19 @@ func Interruption(instance, action string, given time.Time) Notice {
 	return n
 }
 
+// Shutdown is the notice that an instance's group has let it go.
+func Shutdown(instance string, source Source, now time.Time) Notice {
+	return Notice{Kind: State, Instance: instance, Source: source, Detail: ShuttingDown, Time: now}
+}
+
 // ScheduledKind sorts a code of AWS Health or EC2 by whether the machine comes back.
 func ScheduledKind(code string) Kind {
-	for _, word := range []string{"retirement", "stop", "termination"} {
-		if strings.Contains(strings.ToLower(code), word) {
-			return Retirement
-		}
+	mentions := func(word string) bool { return strings.Contains(strings.ToLower(code), word) }
+	switch {
+	case mentions("retirement"), mentions("stop"), mentions("termination"):
+		return Retirement
+	case mentions("reboot"), mentions("maintenance"):
+		return Maintenance
 	}
-	return Maintenance
+	return Advisory
 }

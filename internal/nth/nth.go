@@ -25,6 +25,7 @@ var byKind = map[notice.Kind]names{
 	notice.State:       {"STATE_CHANGE", "StateChange", "", "ec2-state-change-event-", ""},
 	notice.Retirement:  scheduled,
 	notice.Maintenance: scheduled,
+	notice.Advisory:    scheduled,
 }
 
 var scheduled = names{"SCHEDULED_EVENT", "ScheduledEvent", "scheduled-maintenance", "aws-health-scheduled-change-event-", "SCHEDULED_EVENT_MONITOR"}

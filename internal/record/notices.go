@@ -41,6 +41,10 @@ func (r *Record) Add(n notice.Notice) {
 	case n.Returns():
 		r.drop(func(old notice.Notice) bool { return endedBy(old, n) })
 	case known && n.Unconfirmed && !old.Unconfirmed:
+	case n.Kind == notice.Terminate && !n.End.IsZero() && !n.Withdrawn:
+		// A resume event of the first release: see decode.
+		n.Start, n.End = n.End, time.Time{}
+		r.Add(n)
 	case n.Withdrawn:
 		r.drop(func(old notice.Notice) bool { return isSame(old, n) })
 	case !known || supersedes(n, old):
@@ -75,7 +79,7 @@ func supersedes(n, old notice.Notice) bool {
 	case n.Kind == notice.State:
 		return n.Detail != old.Detail // EC2 has just confirmed it.
 	case n.Kind == notice.Rebalance:
-		return false
+		return n.Time.After(old.Time)
 	case n.Kind.Scheduled():
 		return !n.Start.Equal(old.Start) && !n.Time.Before(old.Time)
 	}
@@ -110,8 +114,20 @@ func Expired(n notice.Notice, a config.Actions, now time.Time) bool {
 	return !end.IsZero() && !now.Before(end)
 }
 
-// Prune drops the notices that time, a reboot or a start has ended.
-func (r *Record) Prune(node *corev1.Node, a config.Actions, now time.Time) {
+// Merge adds notices, and drops those that time, a reboot or a start has ended:
+// first too, so that one that is over cannot displace a new one.
+func (r *Record) Merge(notices []notice.Notice, node *corev1.Node, a config.Actions, now time.Time) {
+	r.prune(node, a, now)
+	for _, n := range notices {
+		r.Add(n)
+	}
+	r.prune(node, a, now)
+	if r.Marks.Cordon && !node.Spec.Unschedulable {
+		r.Settled = "" // Pods may have come since.
+	}
+}
+
+func (r *Record) prune(node *corev1.Node, a config.Actions, now time.Time) {
 	r.drop(func(n notice.Notice) bool {
 		return Expired(n, a, now) || n.Kind == notice.Maintenance && r.rebootedFor(n, node) || n.Down() && reportedSince(n, node)
 	})

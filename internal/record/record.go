@@ -35,10 +35,20 @@ const (
 type Record struct {
 	Version int    `json:"version"`
 	Group   string `json:"group,omitempty"`
+	// By is the function that wrote the record. Only that one may undo it for an
+	// instance that is not its own, since two stacks can share a cluster.
+	By string `json:"by,omitempty"`
 	// Notices has at most one of each kind.
 	Notices []notice.Notice `json:"notices"`
 
 	Marks Marks `json:"marks,omitzero"`
+	// Refused are the marks that admission does not allow.
+	Refused []Mark `json:"refused,omitempty"`
+	// KeepTraffic keeps the node in its load balancers, and Excluded is when it left them.
+	KeepTraffic bool      `json:"keepTraffic,omitempty"`
+	Excluded    time.Time `json:"excluded,omitzero"`
+	// Teardown is since when the node's pods have had nowhere to go.
+	Teardown time.Time `json:"teardown,omitzero"`
 	// BootID is the boot that was marked, by which a reboot shows.
 	BootID string `json:"bootID,omitempty"`
 	Lease  Lease  `json:"lease,omitzero"`
@@ -48,14 +58,24 @@ type Record struct {
 	Emptied time.Time `json:"emptied,omitzero"`
 	// Settled is the last Goal that was carried out.
 	Settled string `json:"settled,omitempty"`
+	// Ended is when that was. A pod that comes later opens the drain again.
+	Ended time.Time `json:"ended,omitzero"`
 	// Told gives each message to the one invocation that is to send it.
 	Told  map[string]string `json:"told,omitempty"`
 	Tally drain.Tally       `json:"tally,omitzero"`
 }
 
-// Read returns a node's record. A node without one has an empty record, and so
-// has a node with a broken one, which must not stop a drain.
+// Read returns a node's record. If that is missing or broken, which must not stop
+// a drain, it returns one of only the marks that are plainly Lastcall's.
 func Read(node *corev1.Node) (Record, error) {
+	r, err := decode(node)
+	if r.Version == 0 {
+		r.Marks = evidentMarks(node)
+	}
+	return r, err
+}
+
+func decode(node *corev1.Node) (Record, error) {
 	text, found := node.Annotations[Annotation]
 	var r Record
 	switch {
@@ -77,6 +97,12 @@ func Read(node *corev1.Node) (Record, error) {
 		seen[n.Kind] = true
 		return drop
 	})
+	for i, n := range r.Notices {
+		// The first release moved a hook's deadline in a teardown, and kept the true one in End.
+		if n.Kind == notice.Terminate && !n.End.IsZero() && !n.Start.IsZero() {
+			r.Teardown, r.Notices[i].Start, r.Notices[i].End = n.Time, n.End, time.Time{}
+		}
+	}
 	return r, nil
 }
 

@@ -74,11 +74,8 @@ var (
 // visit is what an invocation does to a node.
 func visit(node *corev1.Node, s config.Settings, at time.Time, notices ...notice.Notice) (*corev1.Node, Verdict) {
 	r, _ := Read(node)
-	for _, n := range notices {
-		r.Add(n)
-	}
-	r.Prune(node, s.Actions, at)
-	v := r.Decide(node, s.Actions, at)
+	r.Merge(notices, node, s.Actions, at)
+	v := r.Decide(node, s, at)
 	if v.Action == config.Evict {
 		r.Begin(at)
 	}

@@ -12,6 +12,9 @@ import (
 	"lastcall/internal/notice"
 )
 
+// overduePatience is how long budgets hold once a retirement's date has passed.
+const overduePatience = 10 * time.Minute
+
 // Verdict is what a node's notices call for at one moment.
 type Verdict struct {
 	Action config.Action
@@ -55,6 +58,8 @@ func Configured(kind notice.Kind, a config.Actions) config.Action {
 		action = a.RetirementAction
 	case notice.Maintenance:
 		action = a.MaintenanceAction
+	case notice.Advisory:
+		action = min(a.MaintenanceAction, config.Announce)
 	case notice.Rebalance:
 		action = a.RebalanceAction
 	}
@@ -69,6 +74,8 @@ func due(n notice.Notice, a config.Actions) time.Time {
 	switch n.Kind {
 	case notice.Retirement:
 		return drain.Latest(n.Time, n.Start.Add(-a.RetirementLead))
+	case notice.Advisory:
+		return Expiry(n, a)
 	case notice.Maintenance:
 		return drain.Latest(n.Time, n.Start.Add(-a.MaintenanceLead))
 	}
@@ -84,7 +91,7 @@ func actionFor(n notice.Notice, a config.Actions, now time.Time) config.Action {
 
 // isFirm reports whether AWS itself has said that the machine will be gone.
 func isFirm(n notice.Notice) bool {
-	return !n.Unconfirmed && n.Kind != notice.Maintenance && (n.Dying() || !n.Start.IsZero())
+	return !n.Unconfirmed && n.Kind != notice.Maintenance && n.Kind != notice.Advisory && (n.Dying() || !n.Start.IsZero())
 }
 
 // outweighs orders notices by how soon and how surely they take the machine.
@@ -105,11 +112,16 @@ func outweighs(a, b notice.Notice) bool {
 }
 
 // Decide weighs the notices. The strongest action wins, and the earliest deadline.
-func (r Record) Decide(node *corev1.Node, a config.Actions, now time.Time) Verdict {
+func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verdict {
 	var v Verdict
+	a, hold := s.Actions, ""
 	var clock notice.Notice // The notice that sets the deadline.
 	for _, n := range r.Notices {
 		action := actionFor(n, a, now)
+		// Completing the hook now would end the very pods that the new setting is to spare.
+		if n.Kind == notice.Terminate && isFirm(n) && action < config.Evict && !r.Began.IsZero() {
+			action, hold = config.Evict, "the action for terminate notices is now "+action.String()
+		}
 		if action == config.Ignore {
 			continue
 		}
@@ -129,7 +141,18 @@ func (r Record) Decide(node *corev1.Node, a config.Actions, now time.Time) Verdi
 
 	v.Terms = drain.Terms{Since: due(clock, a), Deadline: clock.Start, Firm: isFirm(clock), Dying: clock.Dying(), Began: r.Began}
 	if ready := cluster.Readiness(node); ready.Status == corev1.ConditionUnknown {
-		v.Terms.Silent = drain.Latest(ready.LastTransitionTime.Time, clock.Time)
+		v.Terms.Silent = ready.LastTransitionTime.Time
+	}
+	if v.Cause.Kind == notice.Terminate {
+		v.Terms.Hold = hold
+	}
+	if !r.Teardown.IsZero() && v.Hooked {
+		v.Terms.GiveWay = r.Teardown.Add(s.TeardownDeadline)
+	}
+	// EC2 retires an instance on or after the date, so a date that has passed is no deadline.
+	if clock.Kind == notice.Retirement && v.Terms.Firm && !now.Before(clock.Start) {
+		v.Terms.Firm = false
+		v.Terms.GiveWay = drain.Latest(clock.Start, r.Began).Add(overduePatience)
 	}
 	return v
 }

@@ -26,7 +26,10 @@ const (
 	giveWayFor = 20 * time.Second
 )
 
-const blockedReason = "PodEvictionBlocked"
+const (
+	blockedReason = "PodEvictionBlocked"
+	waitingReason = "DrainWaiting"
+)
 
 func (s *Story) nodeEvent(kind, reason, text string) {
 	if k := s.known(); k.Node != nil {
@@ -51,7 +54,7 @@ func (s *Story) queue(about corev1.ObjectReference, kind, reason, text string, a
 	// The name makes a repeated post harmless. Each sweep finds a pod blocked anew.
 	id := fnv.New64()
 	fmt.Fprint(id, about.UID, reason, text)
-	if reason != blockedReason {
+	if reason != blockedReason && reason != waitingReason {
 		fmt.Fprint(id, now.UnixNano())
 	}
 	s.mu.Lock()

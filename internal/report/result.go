@@ -89,6 +89,8 @@ func Describe(n notice.Notice) string {
 		text = "the spot instance is at a raised risk of interruption"
 	case notice.Retirement, notice.Maintenance:
 		text = fmt.Sprintf("%s is scheduled for %s (%s)", n.Kind, start, n.Detail)
+	case notice.Advisory:
+		text = fmt.Sprintf("AWS Health has scheduled a change for %s (%s), which is not known to stop the machine", start, n.Detail)
 	}
 	if n.Unconfirmed {
 		text += ", by the node's word alone"

@@ -117,6 +117,18 @@ func (s *Story) Unmarked(err error) {
 	s.action("pre-drain", "PreDrain", false, err.Error())
 }
 
+// MarkRefused tells that admission has refused a mark, which the drain does without.
+func (s *Story) MarkRefused(err error) {
+	s.Log().Warn("mark refused", KeyError, err)
+	s.nodeEvent(corev1.EventTypeWarning, "MarkRefused", err.Error())
+}
+
+// Awaits tells why a node is held although no pod is blocked.
+func (s *Story) Awaits(reason string) {
+	s.Log().Info("drain waiting", KeyReason, reason)
+	s.nodeEvent(corev1.EventTypeNormal, waitingReason, "The drain waits for "+reason)
+}
+
 // Told tells that a pod is stopping, and what was overridden for that.
 func (s *Story) Told(pod *corev1.Pod, overridden string) {
 	metric, text := podsEvicted, "The pod was evicted"
@@ -150,17 +162,19 @@ func (s *Story) Hook(err error) {
 // Finish tells the outcome of a drain. One invocation does so for all.
 func (s *Story) Finish(r Result) {
 	n := s.known().Notice
-	if r.Pods == nil {
+	if r.Times.Drain == 0 {
 		s.nodeEvent(corev1.EventTypeNormal, nth.Reason(n), Describe(n))
 		s.action("cordon", "Cordon", true, r.Reason)
 	} else {
 		s.action("cordon-and-drain", "CordonAndDrain", r.Pods.LeftBehind == 0, r.Reason)
-		s.Count(podsLeftBehind, r.Pods.LeftBehind)
 		times := map[Metric]float64{drainTime: r.Times.Drain}
 		if !r.Times.Deadline.IsZero() {
 			times[deadlineSlack] = r.Times.Slack
 		}
 		s.emit("Seconds", times, nil)
+	}
+	if r.Pods != nil {
+		s.Count(podsLeftBehind, r.Pods.LeftBehind)
 		for _, note := range r.Pods.Notes {
 			if note.Remains() {
 				s.Log().Error("pod left behind", KeyPod, note.Pod, KeyReason, note.Reason)
