@@ -17,6 +17,10 @@ func TestLocalInvokeIsADryRunAgainstRealAWS(t *testing.T) {
 		{"", "", "", false},
 		{"true", "", "", true},
 		{"true", "https://vpce.example.com", "", true},
+		// A VPC endpoint has a private address, as Docker's bridge has.
+		{"true", "https://10.0.1.5", "", true},
+		{"true", "http://172.17.0.1:4566", "", true},
+		{"true", "https://localhost.example.com", "", true},
 		{"true", "http://127.0.0.1:4566", "", false},
 		{"true", "", "true", false},
 	} {

@@ -18,6 +18,9 @@ import (
 	"lastcall/internal/lab/cloud"
 )
 
+// samDir is relative, because a socket's path must be short.
+const samDir = ".build/lab"
+
 const instructions = `
 The lab is up, with the cluster "demo". In another shell, in this directory:
 
@@ -28,29 +31,29 @@ The lab is up, with the cluster "demo". In another shell, in this directory:
 worker-1 waits at its lifecycle hook and worker-2 is marked for interruption,
 but the function has not been told. Drain each once, with SAM and Docker:
 
-  %[1]ssam build
-  sam local invoke Drainer -e events/terminate-hook.json --docker-network host --parameter-overrides %[2]s
-  sam local invoke Drainer -e events/spot.json --docker-network host --parameter-overrides %[2]s
+  %[1]s -e events/terminate-hook.json
+  %[1]s -e events/spot.json
 
 or without either, under the same emulator:
 
-  curl -d @events/terminate-hook.json %[3]s
-  curl -d @events/spot.json %[3]s
+  curl -d @events/terminate-hook.json %[2]s
+  curl -d @events/spot.json %[2]s
 
-Any file in events/ will do, and plan.json changes nothing. Ctrl-C ends the lab.
+Any file in events/ will do, and plan.json changes nothing. SAM prints the
+function's log. After curl, read it with:
+
+  tail -f .build/lab.log
+
+Ctrl-C ends the lab. To start it with other values of the template's parameters:
+
+  make lab SETTINGS='LogLevel=debug TaintNode=true'
 
 `
 
-// keep runs a lab whose AWS confirms what the two main samples say. Otherwise
-// the function would take them for replays, and answer with a plan.
-func keep(ctx context.Context, l *lab.Lab, t *timeline) error {
-	l.AddGroup(group, cloud.Hook{Name: hook, Heartbeat: 2 * time.Hour, DefaultResult: cloud.Continue})
-	first := l.AddNode(lab.NodeSpec{ID: "i-0123456789abcdef0", Name: "worker-1", Group: group})
-	second := l.AddNode(lab.NodeSpec{ID: "i-0123456789abcdef1", Name: "worker-2", Group: group, Spot: true})
-	third := l.AddNode(lab.NodeSpec{ID: "i-0123456789abcdef2", Name: "worker-3", Group: group})
-	deploy(l, first, second, third)
-	l.Cloud.Intercept(func(cloud.Event, func()) {}) // The user delivers the events.
-	if err := holdAtHook(l, first); err != nil {
+// keep serves the sample events until ctx ends.
+func keep(ctx context.Context, l *lab.Lab, t *timeline, binary string) error {
+	_, spot, err := matchSamples(l)
+	if err != nil {
 		return err
 	}
 
@@ -62,15 +65,32 @@ func keep(ctx context.Context, l *lab.Lab, t *timeline) error {
 	server := httptest.NewServer(invoker(ctx, l))
 	defer server.Close()
 
-	build, overrides := "", "ClusterNames=demo"
-	if runtime.GOARCH == "amd64" {
-		build, overrides = "Architecture=x86_64 ", overrides+" Architecture=x86_64"
+	_ = os.RemoveAll(samDir) // A lab that was killed leaves its sockets.
+	defer os.RemoveAll(samDir)
+	if err := stageForSAM(ctx, l, samDir, binary); err != nil {
+		return err
 	}
+	invoke := fmt.Sprintf("sam local invoke -t %[1]s/template.yaml -n %[1]s/env.json", samDir)
+	if runtime.GOARCH == "amd64" {
+		invoke += " --parameter-overrides Architecture=x86_64"
+	}
+
 	t.follow(ctx, l)
-	fmt.Printf(instructions, build, overrides, server.URL)
-	reclaimOnceCordoned(ctx, l, second)
+	fmt.Printf(instructions, invoke, server.URL)
+	reclaimOnceCordoned(ctx, l, spot)
 	<-ctx.Done()
 	return nil
+}
+
+// matchSamples makes AWS confirm what the two main samples say. Otherwise the
+// function would take them for replays, and answer with a plan.
+func matchSamples(l *lab.Lab) (held, spot *lab.Node, err error) {
+	l.AddGroup(group, cloud.Hook{Name: hook, Heartbeat: 2 * time.Hour, DefaultResult: cloud.Continue})
+	held = l.AddNode(lab.NodeSpec{ID: "i-0123456789abcdef0", Name: "worker-1", Group: group})
+	spot = l.AddNode(lab.NodeSpec{ID: "i-0123456789abcdef1", Name: "worker-2", Group: group, Spot: true})
+	deploy(l, held, spot, l.AddNode(lab.NodeSpec{ID: "i-0123456789abcdef2", Name: "worker-3", Group: group}))
+	l.Cloud.Intercept(func(cloud.Event, func()) {}) // The user delivers the events.
+	return held, spot, holdAtHook(l, held)
 }
 
 // holdAtHook scales a node in, under the sample's token.
