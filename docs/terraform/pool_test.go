@@ -1,3 +1,5 @@
+//go:build extra
+
 // Package terraform_test applies the example to moto, and then runs the
 // function's look-ups there: against an AWS that this project did not write.
 package terraform_test
@@ -45,10 +47,7 @@ type account struct {
 }
 
 func newAccount(t *testing.T) account {
-	a := account{t: t, bin: os.Getenv("EXTRA_BIN"), dir: t.TempDir()}
-	if a.bin == "" {
-		t.Skip("run by make ci-extra")
-	}
+	a := account{t: t, bin: must(filepath.Abs("../../.build/extra/bin")), dir: t.TempDir()}
 	if err := os.CopyFS(a.dir, os.DirFS(".")); err != nil {
 		t.Fatal(err)
 	}

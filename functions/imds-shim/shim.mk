@@ -25,9 +25,9 @@ upload-shims: shims ## Upload the shims to BUCKET
 user-data: shims ## Write user data that installs the shim from BUCKET in REGION, or from IMAGE
 	functions/imds-shim/user-data/render $(SHIM_DIST) $(USER_DATA)
 
-# The programs of the checks that `make test` leaves out.
+# The programs of the checks that `make test` leaves out. Their tests have the build tag extra.
 EXTRA := .build/extra
-EXTRA_TEST := EXTRA_BIN=$(abspath $(EXTRA))/bin go test -count 1
+EXTRA_TEST := go test -tags extra -count 1
 
 $(EXTRA)/installed: functions/imds-shim/extra-programs.txt
 	.ci/conda $(EXTRA) --file $<
@@ -36,6 +36,6 @@ $(EXTRA)/installed: functions/imds-shim/extra-programs.txt
 .PHONY: ci-extra check-user-data
 ci-extra: check-user-data ## Run the checks that need micromamba and systemd-analyze
 
-check-user-data: shims $(EXTRA)/installed $(BIN)/ec2-metadata-mock ## Run the Linux user data in a scratch root, and parse the rest
+check-user-data: shims $(EXTRA)/installed $(BIN)/imds-shim $(BIN)/ec2-metadata-mock ## Run the Linux user data in a scratch root, and parse the rest
 	GOOS=windows go vet -trimpath ./functions/imds-shim
-	$(EXTRA_TEST) -run UserData ./functions/imds-shim
+	$(EXTRA_TEST) ./functions/imds-shim

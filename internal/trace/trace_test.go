@@ -152,25 +152,22 @@ func TestUnsampledWorkSendsNothing(t *testing.T) {
 }
 
 // The SDK starts before any test does, so this needs a process of its own.
-func TestTheSDKPrintsNothing(t *testing.T) {
+func TestWithoutADaemonCallsSucceedAndTheSDKPrintsNothing(t *testing.T) {
+	if os.Getenv("TEST_CHILD") != "" {
+		ctx, end := Step(invocation(t, 1), "cordon")
+		calls(ctx, t)
+		calls(t.Context(), t)
+		end(nil)
+		return
+	}
 	gone, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	gone.Close()
-	cmd := exec.Command(os.Args[0], "-test.run=WithoutADaemon")
-	cmd.Env = []string{"AWS_XRAY_DAEMON_ADDRESS=" + gone.LocalAddr().String(), "AWS_XRAY_CONTEXT_MISSING=LOG_ERROR"}
+	cmd := exec.Command(os.Args[0], "-test.run="+t.Name())
+	cmd.Env = []string{"TEST_CHILD=true", "AWS_XRAY_DAEMON_ADDRESS=" + gone.LocalAddr().String(), "AWS_XRAY_CONTEXT_MISSING=LOG_ERROR"}
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.HasPrefix(string(out), "PASS\n") {
 		t.Errorf("%v: %s", err, out)
 	}
-}
-
-func TestCallsSucceedWithoutADaemon(t *testing.T) {
-	if os.Getenv("AWS_XRAY_DAEMON_ADDRESS") == "" {
-		t.Skip("run by TestTheSDKPrintsNothing")
-	}
-	ctx, end := Step(invocation(t, 1), "cordon")
-	calls(ctx, t)
-	calls(t.Context(), t)
-	end(nil)
 }
