@@ -5,10 +5,10 @@ export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 
 .DEFAULT_GOAL := build
-.PHONY: help build test lint FORCE
+.PHONY: help build test test-race lint FORCE
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
 
 include $(wildcard functions/*/*.mk internal/*/*.mk internal/lab/*/*.mk docs/*/*.mk)
 
@@ -19,8 +19,20 @@ build: $(LAB_PROGRAMS) ## Build the function, the shim and the lab's programs
 test: build ## Run every test
 	go test -parallel 24 ./...
 
+# The detector writes each process's reports to a file, so a race in the function
+# fails the run even if no test notices.
+RACE := $(abspath .build/race)
+TESTS ?= ./...
+
+test-race: build ## Run the tests and the function under the race detector: make test-race [TESTS='-run Spot ./internal/e2e']
+	rm -rf "$(RACE)" && mkdir -p "$(RACE)/reports"
+	CGO_ENABLED=1 go build -race $(DRAINER_FLAGS) -o "$(RACE)/drainer" ./functions/drainer
+	CGO_ENABLED=1 LAB_FUNCTION="$(RACE)/drainer" GORACE="log_path='$(RACE)/reports/race'" \
+		go test -race -count 1 -p 1 -parallel 8 -timeout 40m $(TESTS); \
+		status=$$?; ! grep -r -h '' "$(RACE)/reports" && exit $$status
+
 lint: $(BIN)/golangci-lint ## Run go vet and golangci-lint
-	go vet ./...
+	go vet -tags extra ./...
 	$(BIN)/golangci-lint run ./...
 
 # Go knows best what is stale.

@@ -252,7 +252,7 @@ const largeClusters, largeNodes, largeGroups, largeBudgets, largePods = 20, 250,
 
 func TestTheCheckOfALargeFleetIsShortAndFrugal(t *testing.T) {
 	t.Parallel()
-	l := labtest.New(t, lab.Options{})
+	l := labtest.New(t, lab.Options{Binary: lab.Program("drainer")}) // The race detector's memory is not the function's.
 	l.Cloud.UpdateCluster(l.Name, func(c *cloud.Cluster) { c.Status = "DELETED" })
 	for k := range largeClusters {
 		name := fmt.Sprint("large-", k)

@@ -40,7 +40,7 @@ type Options struct {
 	// itself and sees the nodes of every Lab.
 	Direct bool
 
-	Binary      string          // default .build/bin/drainer
+	Binary      string          // default $LAB_FUNCTION, or .build/bin/drainer
 	Emulator    bool            // run it under aws-lambda-rie
 	Timeout     time.Duration   // default the template's
 	Concurrency int             // default 1,000
@@ -150,7 +150,7 @@ func (l *Lab) functionConfig() lambda.Config {
 		o.RetryDelays = []time.Duration{time.Minute, 2 * time.Minute}
 	}
 	config := lambda.Config{
-		Binary: cmp.Or(o.Binary, Program("drainer")), Name: f.Name, ARN: f.ARN, MemoryMB: f.MemoryMB,
+		Binary: cmp.Or(o.Binary, os.Getenv("LAB_FUNCTION"), Program("drainer")), Name: f.Name, ARN: f.ARN, MemoryMB: f.MemoryMB,
 		Env:     slices.Concat(f.Environ(), l.Cloud.Env(l.Role), o.Env),
 		Timeout: cmp.Or(o.Timeout, f.Timeout), Concurrency: o.Concurrency,
 		RetryDelays: o.RetryDelays[:min(len(o.RetryDelays), f.MaxRetries)], MaxEventAge: f.MaxEventAge,

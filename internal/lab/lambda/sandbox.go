@@ -74,6 +74,7 @@ func (s *Service) environment() []string {
 		"LAMBDA_TASK_ROOT=/var/task",
 		"_HANDLER=bootstrap",
 		"TZ=:UTC",
+		"GORACE=" + os.Getenv("GORACE"), // where `make test-race` looks for reports
 	}, s.config.Env...)
 }
 

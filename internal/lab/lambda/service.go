@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -90,6 +91,10 @@ type Service struct {
 
 // Start readies the service. The first sandbox starts with the first invocation.
 func Start(config Config) (*Service, error) {
+	// Looking at the binary also makes go test run again when it has changed.
+	if _, err := os.Stat(config.Binary); err != nil {
+		return nil, fmt.Errorf("%w (`make build` makes the function)", err)
+	}
 	config.Concurrency = cmp.Or(config.Concurrency, 1000)
 	config.MaxEventAge = cmp.Or(config.MaxEventAge, 6*time.Hour)
 	xray, err := net.ListenPacket("udp", "127.0.0.1:0")
