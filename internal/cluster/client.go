@@ -84,10 +84,17 @@ func (p *Pool) connect(name, endpoint, caData string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", name, err)
 	}
+	c := NewClient(name, base, p.wrap(t))
+	c.transport = t
+	return c, nil
+}
+
+// NewClient sends every call to the endpoint through a transport that signs it in.
+func NewClient(name string, endpoint *url.URL, transport http.RoundTripper) *Client {
 	return &Client{
-		Name: name, Endpoint: endpoint, base: base, transport: t,
-		http: &http.Client{Transport: p.wrap(t)}, inFlight: make(chan struct{}, maxInFlight), shared: map[string]*following{},
-	}, nil
+		Name: name, Endpoint: endpoint.String(), base: endpoint,
+		http: &http.Client{Transport: transport}, inFlight: make(chan struct{}, maxInFlight), shared: map[string]*following{},
+	}
 }
 
 func (r Resource[T]) request(c *Client, method, namespace string) *rest.Request {
