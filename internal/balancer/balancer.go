@@ -1,5 +1,5 @@
-// Package balancer tells which of a cluster's load balancers have yet to let an
-// instance go: the instance target groups of its ALBs and NLBs, and its Classic
+// Package balancer finds which of a cluster's load balancers have yet to deregister
+// an instance: the instance target groups of its ALBs and NLBs, and its Classic
 // balancers. They are known by the tags that Kubernetes' controllers put on them.
 //
 // It only reads. Its calls do not grow with the number of callers, and a
@@ -27,9 +27,9 @@ const (
 	roundTimeout  = 10 * time.Second
 	callsInFlight = 5
 
-	// memory is how long the list of a cluster's balancers is kept, and what is
+	// cacheTTL is how long the list of a cluster's balancers is kept, and what is
 	// known of an instance that nobody asks about.
-	memory = time.Minute
+	cacheTTL = time.Minute
 )
 
 // Finder looks balancers up. It is safe for concurrent use, is meant to be kept
@@ -38,20 +38,19 @@ type Finder struct {
 	api api
 	now func() time.Time
 
-	mu    sync.Mutex
-	views map[scope]*view
+	caches sync.Map // by scope
 }
 
 type scope struct{ cluster, vpc string }
 
-// view is what the callers in one scope know together.
-type view struct {
-	turn chan struct{} // held by one caller at a time, and guards the rest
+// cache is shared by the callers in one scope.
+type cache struct {
+	lock chan struct{} // held by one caller at a time, and guards the rest
 
 	balancers []balancer
 	listed    time.Time
 	checked   map[balancer]time.Time
-	watches   map[string]*watch // by instance
+	targets   map[string]*target // by instance
 
 	// The last round: when it ended, whom its balancers held, and what went wrong.
 	ended time.Time
@@ -59,88 +58,80 @@ type view struct {
 	err   error
 }
 
-// watch is what the rounds have shown of one instance since it was first asked
+// target is what the rounds have shown of one instance since it was first asked
 // about. An older answer might date from before it was registered.
-type watch struct {
-	asked time.Time
-	letGo map[balancer]bool
+type target struct {
+	asked        time.Time
+	deregistered map[balancer]bool
 }
 
 // New returns a Finder. It makes no call.
 func New(cfg aws.Config) *Finder {
-	return &Finder{api: newAPI(cfg), now: time.Now, views: map[scope]*view{}}
+	return &Finder{api: newAPI(cfg), now: time.Now}
 }
 
 // Holding names the cluster's balancers that send traffic to the instance, are
 // draining it, or have not been checked yet. An empty vpc means any. Only an
-// empty list with no error means that all have let go.
+// empty list with no error means that all have deregistered it.
 //
 // Poll it: each call checks up to 20 balancers, those that matter first, and
 // calls within a second of that share its answer.
 func (f *Finder) Holding(ctx context.Context, cluster, vpc, instance string) ([]string, error) {
 	s := scope{cluster, vpc}
-	v := f.view(s)
+	cached, _ := f.caches.LoadOrStore(s, &cache{lock: make(chan struct{}, 1), checked: map[balancer]time.Time{}, targets: map[string]*target{}})
+	c := cached.(*cache)
 	select {
-	case v.turn <- struct{}{}:
-		defer func() { <-v.turn }()
+	case c.lock <- struct{}{}:
+		defer func() { <-c.lock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 
-	w := v.watch(instance, f.now())
-	if f.now().Sub(v.ended) >= roundGap {
-		v.held, v.err = f.round(ctx, s, v)
-		if ctx.Err() == nil { // one caller's leaving is no answer for the others
-			v.ended = f.now()
+	t := c.target(instance, f.now())
+	if f.now().Sub(c.ended) >= roundGap {
+		c.held, c.err = f.round(ctx, s, c)
+		if ctx.Err() == nil { // A round that this caller canceled is not reused.
+			c.ended = f.now()
 		}
-		for id, other := range v.watches {
-			other.learn(id, v.held)
+		for id, other := range c.targets {
+			other.update(id, c.held)
 		}
 	}
-	w.learn(instance, v.held)
+	t.update(instance, c.held)
 
 	var names []string
-	for _, b := range v.balancers {
-		if !w.letGo[b] {
+	for _, b := range c.balancers {
+		if !t.deregistered[b] {
 			names = append(names, b.name)
 		}
 	}
 	slices.Sort(names)
-	return names, v.err
+	return names, c.err
 }
 
-func (f *Finder) view(s scope) *view {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.views[s] == nil {
-		f.views[s] = &view{turn: make(chan struct{}, 1), checked: map[balancer]time.Time{}, watches: map[string]*watch{}}
-	}
-	return f.views[s]
+func (c *cache) target(instance string, now time.Time) *target {
+	maps.DeleteFunc(c.targets, func(_ string, t *target) bool { return now.Sub(t.asked) > cacheTTL })
+	t := cmp.Or(c.targets[instance], &target{deregistered: map[balancer]bool{}})
+	t.asked, c.targets[instance] = now, t
+	return t
 }
 
-func (v *view) watch(instance string, now time.Time) *watch {
-	maps.DeleteFunc(v.watches, func(_ string, w *watch) bool { return now.Sub(w.asked) > memory })
-	w := cmp.Or(v.watches[instance], &watch{letGo: map[balancer]bool{}})
-	w.asked, v.watches[instance] = now, w
-	return w
-}
-
-func (w *watch) learn(instance string, held map[balancer][]string) {
+func (t *target) update(instance string, held map[balancer][]string) {
 	for b, instances := range held {
-		w.letGo[b] = !slices.Contains(instances, instance)
+		t.deregistered[b] = !slices.Contains(instances, instance)
 	}
 }
 
 // round returns the instances of each balancer that it could check.
-func (f *Finder) round(ctx context.Context, s scope, v *view) (map[balancer][]string, error) {
+func (f *Finder) round(ctx context.Context, s scope, c *cache) (map[balancer][]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
-	if f.now().Sub(v.listed) > memory {
+	if f.now().Sub(c.listed) > cacheTTL {
 		found, err := f.api.list(ctx, s)
 		if err != nil {
 			return nil, err
 		}
-		v.balancers, v.listed = found, f.now()
+		c.balancers, c.listed = found, f.now()
 	}
 
 	var (
@@ -149,8 +140,8 @@ func (f *Finder) round(ctx context.Context, s scope, v *view) (map[balancer][]st
 		held  = map[balancer][]string{}
 	)
 	calls.SetLimit(callsInFlight)
-	for _, b := range v.due() {
-		v.checked[b] = f.now() // even if it fails, so that it cannot crowd the others out
+	for _, b := range c.due() {
+		c.checked[b] = f.now() // even if it fails, so that it cannot crowd the others out
 		calls.Go(func() error {
 			instances, err := f.api.instances(ctx, b)
 			if err == nil {
@@ -167,22 +158,22 @@ func (f *Finder) round(ctx context.Context, s scope, v *view) (map[balancer][]st
 
 // due picks a round's balancers: first those that someone waits for, and among
 // equals those checked longest ago.
-func (v *view) due() []balancer {
-	slices.SortFunc(v.balancers, func(a, b balancer) int { return v.checked[a].Compare(v.checked[b]) })
+func (c *cache) due() []balancer {
+	slices.SortFunc(c.balancers, func(a, b balancer) int { return c.checked[a].Compare(c.checked[b]) })
 	var awaited, others []balancer
-	for _, b := range v.balancers {
-		if v.awaited(b) {
+	for _, b := range c.balancers {
+		if c.awaited(b) {
 			awaited = append(awaited, b)
 		} else {
 			others = append(others, b)
 		}
 	}
-	return append(awaited, others...)[:min(roundSize, len(v.balancers))]
+	return append(awaited, others...)[:min(roundSize, len(c.balancers))]
 }
 
-func (v *view) awaited(b balancer) bool {
-	for _, w := range v.watches {
-		if !w.letGo[b] {
+func (c *cache) awaited(b balancer) bool {
+	for _, t := range c.targets {
+		if !t.deregistered[b] {
 			return true
 		}
 	}

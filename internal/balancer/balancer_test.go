@@ -111,7 +111,7 @@ func TestHeldUntilDrainedStoppedOrDeleted(t *testing.T) {
 			f.Deregister(node, "b0", "slow")
 			f.DeleteBalancer("b1")
 			f.expect("b2", "slow")
-			f.clock = f.clock.Add(2 * memory) // the tagging API still names b1
+			f.clock = f.clock.Add(2 * cacheTTL) // the tagging API still names b1
 			f.expect("b2", "slow")
 			f.StopInstance(node)
 			f.expect("slow")
@@ -125,7 +125,7 @@ func TestAClusterWithoutInstanceTargetsIsAnsweredFromMemory(t *testing.T) {
 	f.expect()
 	f.expectCalls("*", 4)
 	f.AddBalancer(cloud.Balancer{Name: "new", Tags: ours, Targets: []string{node}})
-	f.clock = f.clock.Add(memory)
+	f.clock = f.clock.Add(cacheTTL)
 	f.expect("new")
 }
 
@@ -188,7 +188,7 @@ func TestAnOldAnswerDoesNotFreeANewDrain(t *testing.T) {
 	for n := range roundSize + 1 {
 		f.Register(fmt.Sprint("g", n), node)
 	}
-	f.clock = f.clock.Add(2 * memory)
+	f.clock = f.clock.Add(2 * cacheTTL)
 	if got, err := f.poll(); len(got) != roundSize+1 {
 		t.Errorf("held by %v, %v; want all", got, err)
 	}

@@ -78,84 +78,85 @@ func denied(ctx context.Context, client *cluster.Client, namespace string, wante
 	return lacking, nil
 }
 
-// entry is how an attempt to enter a cluster went.
-type entry struct {
-	cluster.Profile
+// connection is the result of an attempt to sign in to a cluster.
+type connection struct {
+	profile        cluster.Profile
 	name, endpoint string
 	lacking        []string
 	err            error
 }
 
-func (r *run) enter(ctx context.Context, name string) (client *cluster.Client, result Cluster) {
-	e := entry{name: name}
-	ask, cancel := context.WithTimeout(ctx, askTimeout)
+func (r *run) connect(ctx context.Context, name string) (client *cluster.Client, result Cluster) {
+	c := connection{name: name}
+	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	e.err = persist(ask, func() (err error) {
-		if client, err = r.Clusters.Client(ask, name); err == nil {
-			e.endpoint = client.Endpoint
-			e.lacking, err = denied(ask, client, "", drainRights)
+	// Each try asks the pool again, which reconnects to a cluster that was made anew.
+	c.lacking, c.err = retryCall(callCtx, func() (_ []string, err error) {
+		if client, err = r.clients.Clusters.Client(callCtx, name); err != nil {
+			return nil, err
 		}
-		return err
+		c.endpoint = client.Endpoint
+		return denied(callCtx, client, "", drainRights)
 	})
-	if e.err != nil || len(e.lacking) > 0 {
+	if c.err != nil || len(c.lacking) > 0 {
 		var err error
 		// A connection can outlive its cluster. Any other failure only costs the advice its detail.
-		if e.Profile, err = r.Clusters.Profile(ctx, name); errors.Is(err, cluster.ErrNoCluster) {
-			e.err = err
+		if c.profile, err = r.clients.Clusters.Profile(ctx, name); errors.Is(err, cluster.ErrNoCluster) {
+			c.err = err
 		}
 	}
-	access, findings := r.judgeEntry(e)
+	access, findings := r.stack.judgeConnection(c)
 	r.add(name, findings...)
-	return client, Cluster{Name: name, Access: access, Endpoint: e.endpoint}
+	return client, Cluster{Name: name, Access: access, Endpoint: c.endpoint}
 }
 
-func (s Stack) judgeEntry(e entry) (access string, findings []Finding) {
-	f := Finding{Severity: Error, Subject: "cluster " + e.name}
-	gone := errors.Is(e.err, cluster.ErrNoCluster)
+func (s Stack) judgeConnection(c connection) (access string, findings []Finding) {
+	f := Finding{Severity: Error, Subject: "cluster " + c.name}
+	gone := errors.Is(c.err, cluster.ErrNoCluster)
 	switch {
-	case e.err == nil && len(e.lacking) == 0:
+	case c.err == nil && len(c.lacking) == 0:
 		return signedIn, nil
-	case e.Transient, gone && s.ServesAll():
+	case c.profile.Transient, gone && s.Settings.ServesAll():
 		access, f.Severity, f.Rule = transient, Note, "transient"
 		f.Problem, f.Fix = "It is being created or deleted, and cannot be entered.", "Run the check again when that is over."
 	case gone:
 		access, f.Rule = missing, "no-cluster"
 		f.Problem = "EKS has no cluster of that name in " + s.Region + "."
 		f.Fix, f.Command = "Correct ClusterNames. Case matters, and the command lists the names.", s.aws("eks", "list-clusters")
-	case apierrors.IsUnauthorized(e.err):
+	case apierrors.IsUnauthorized(c.err):
 		access, f.Rule = unmapped, "identity"
-		f.Problem = e.endpoint + " answers 401: it does not know the function's role. This is identity mapping, not RBAC."
-		f.Fix, f.Command = s.mapping(e)
-	case e.err == nil, apierrors.IsForbidden(e.err):
+		f.Problem = c.endpoint + " answers 401: it does not know the function's role. This is identity mapping, not RBAC."
+		f.Fix, f.Command = s.identityFix(c)
+	case c.err == nil, apierrors.IsForbidden(c.err):
 		access, f.Rule = restricted, "rbac"
-		f.Problem = "The role is signed in, but RBAC would answer 403 to: " + strings.Join(e.lacking, ", ") + "."
+		f.Problem = "The role is signed in, but RBAC would answer 403 to: " + strings.Join(c.lacking, ", ") + "."
 		f.Fix, f.Command = "Apply the roles of this version in that cluster.", "kubectl apply -f functions/drainer/rbac.yaml"
-		if e.err != nil || len(e.lacking) == len(drainRights) {
+		if c.err != nil || len(c.lacking) == len(drainRights) {
 			f.Problem = "The role is signed in, but RBAC gives it none of its rights (403)."
 			f.Fix += " If they are there, the access entry or aws-auth does not put the role in the group lastcall."
 		}
-	case e.endpoint == "":
+	case c.endpoint == "":
 		access, f.Rule = undescribed, "unreachable"
-		f.Problem = "EKS did not give its endpoint: " + e.err.Error()
+		f.Problem = "EKS did not give its endpoint: " + c.err.Error()
 		f.Fix = "See that the role may call eks:DescribeCluster, and that the function's subnets have NAT or an eks endpoint."
 	default:
 		access, f.Rule = unreachable, "unreachable"
-		f.Problem = fmt.Sprintf("%s cannot be reached: %v", e.endpoint, e.err)
+		f.Problem = fmt.Sprintf("%s cannot be reached: %v", c.endpoint, c.err)
 		f.Fix = "See that the API server is up and, if the function has SubnetIds, that they have a route to it."
-		if e.Private {
+		if c.profile.Private {
 			f.Fix = "Its endpoint is private or has an allow list. Set SubnetIds and SecurityGroupIds, and admit that group to the cluster on port 443."
 		}
 	}
 	return access, []Finding{f}
 }
 
-// mapping says how to let the role in. The function cannot see its role's ARN
+// identityFix says how to let the role in. The function cannot see its role's ARN
 // without an STS endpoint, so the command looks that up.
-func (s Stack) mapping(e entry) (fix, line string) {
-	if e.ConfigMap {
+func (s Stack) identityFix(c connection) (fix, line string) {
+	if c.profile.ConfigMap {
 		return "Add the stack's RoleArn, without any path, to mapRoles, with the group lastcall.", "kubectl --namespace=kube-system edit configmap aws-auth"
 	}
-	create := s.aws("eks", "create-access-entry", "--cluster-name="+e.name, "--kubernetes-groups=lastcall")
+	create := s.aws("eks", "create-access-entry", "--cluster-name="+c.name, "--kubernetes-groups=lastcall")
 	role := s.aws("lambda", "get-function-configuration", "--function-name="+s.Function, "--query=Role", "--output=text")
 	if create != "" && role != "" {
 		line = create + " --principal-arn=$(" + role + ")"
@@ -165,17 +166,10 @@ func (s Stack) mapping(e entry) (fix, line string) {
 
 // inspectBindings checks the second role, in the namespaces that ask for it.
 func (r *run) inspectBindings(ctx context.Context, client *cluster.Client, asking map[string]bool) {
-	review := func(namespace string, wanted []right) (lacking []string, err error) {
-		err = persist(ctx, func() (err error) {
-			lacking, err = denied(ctx, client, namespace, wanted)
-			return err
-		})
-		return lacking, err
-	}
 	var reviews errgroup.Group
 	reviews.SetLimit(reviewCalls)
 	reviews.Go(func() error {
-		lacking, err := review("", patchPods)
+		lacking, err := retryCall(ctx, func() ([]string, error) { return denied(ctx, client, "", patchPods) })
 		if err == nil && len(lacking) == 0 {
 			r.add(client.Name, boundEverywhere(client.Name))
 		}
@@ -183,7 +177,7 @@ func (r *run) inspectBindings(ctx context.Context, client *cluster.Client, askin
 	})
 	for namespace := range asking {
 		reviews.Go(func() error {
-			lacking, err := review(namespace, replaceRights)
+			lacking, err := retryCall(ctx, func() ([]string, error) { return denied(ctx, client, namespace, replaceRights) })
 			if len(lacking) > 0 {
 				r.add(client.Name, unbound(namespace, lacking))
 			}

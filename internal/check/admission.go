@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"lastcall/internal/cluster"
@@ -19,14 +20,14 @@ func (r *run) inspectMarks(ctx context.Context, client *cluster.Client, nodes []
 	if i < 0 {
 		return
 	}
-	err := persist(ctx, func() error {
+	_, err := retryCall(ctx, func() (*corev1.Node, error) {
 		node, err := cluster.Nodes.Get(ctx, client, "", nodes[i].name)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		now := time.Now()
 		drain := record.Record{Began: now, Notices: []notice.Notice{notice.Interruption(nodes[i].instance, "terminate", now)}}
-		return client.TryUpdateNode(ctx, node, drain.Apply(node, r.Settings, "", now))
+		return node, client.TryUpdateNode(ctx, node, drain.Apply(node, r.stack.Settings, "", now))
 	})
 	if cluster.IsDenied(err) {
 		r.add(client.Name, Finding{

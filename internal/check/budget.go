@@ -103,7 +103,7 @@ func (s Stack) judgeBudget(b budget) []Finding {
 }
 
 func (s Stack) fateOfBlocked() string {
-	if s.OverrideBudgets {
+	if s.Settings.OverrideBudgets {
 		return "A drain waits until the last call, which under a hook can be hours away, and then deletes the pod."
 	}
 	return "A drain waits until time is up, and the pod ends with the machine."

@@ -27,8 +27,8 @@ import (
 const (
 	// timeLimit gets the answer out before the AWS CLI stops waiting, at 60 s.
 	timeLimit = 55 * time.Second
-	// askTimeout bounds one question, so that silence is told from a long check.
-	askTimeout = 15 * time.Second
+	// callTimeout bounds one look-up, so that an endpoint that hangs is not reported as a slow check.
+	callTimeout = 15 * time.Second
 	// tries keeps one lost call from raising the alarm.
 	tries = 3
 	// awsCalls in flight leave most of a service's request rate to the drains.
@@ -41,7 +41,7 @@ var errOutOfTime = errors.New("the check ran out of time")
 
 // Stack is what the rules know of the function.
 type Stack struct {
-	config.Settings
+	Settings         config.Settings
 	Function, Region string
 	// DryRun says why nothing is written, or is empty.
 	DryRun string
@@ -49,7 +49,7 @@ type Stack struct {
 
 // Checker holds the clients that a drain would use.
 type Checker struct {
-	Stack
+	Stack    Stack
 	Clusters *cluster.Pool
 	Fleet    *fleet.Fleet
 	Hooks    *hook.Client
@@ -59,7 +59,8 @@ type Checker struct {
 
 // run is one check. Its clusters share nothing but AWS.
 type run struct {
-	Checker
+	stack     Stack
+	clients   Checker
 	scheduled bool
 	pageSize  int
 	groups    func() (map[string]fleet.Group, error)
@@ -77,11 +78,11 @@ func (c Checker) Run(ctx context.Context, scheduled bool) Result {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeLimit, errOutOfTime)
 	defer cancel()
 
-	r := &run{Checker: c, scheduled: scheduled, hookSlots: make(chan struct{}, awsCalls)}
+	r := &run{stack: c.Stack, clients: c, scheduled: scheduled, hookSlots: make(chan struct{}, awsCalls)}
 	r.groups = sync.OnceValues(func() (map[string]fleet.Group, error) { return r.listGroups(ctx) })
 	var limit concurrency
 	var all sync.WaitGroup
-	all.Go(func() { limit = r.askConcurrency(ctx) })
+	all.Go(func() { limit = r.getConcurrency(ctx) })
 
 	names := r.clusterNames(ctx)
 	r.pageSize = min(max(objectsInMemory/max(len(names), 1), 50), 500)
@@ -95,28 +96,28 @@ func (c Checker) Run(ctx context.Context, scheduled bool) Result {
 	for _, k := range clusters {
 		spot += k.spot
 	}
-	r.add("", c.judgeConcurrency(limit, spot)...)
-	if c.DryRun != "" && !scheduled {
+	r.add("", c.Stack.judgeConcurrency(limit, spot)...)
+	if c.Stack.DryRun != "" && !scheduled {
 		r.add("", Finding{
-			Severity: Note, Rule: "dry-run", Subject: "function " + c.Function,
-			Problem: "It drains nothing and completes no hook, because " + c.DryRun + ".", Fix: "Change that setting when you are ready.",
+			Severity: Note, Rule: "dry-run", Subject: "function " + c.Stack.Function,
+			Problem: "It drains nothing and completes no hook, because " + c.Stack.DryRun + ".", Fix: "Change that setting when you are ready.",
 		})
 	}
 	slices.SortFunc(r.findings, Finding.compare)
 	result := summarize(r.findings, clusters)
-	result.Scheduled, result.DryRun = scheduled, c.DryRun != ""
-	r.tell(ctx, result)
+	result.Scheduled, result.DryRun = scheduled, c.Stack.DryRun != ""
+	r.logResult(ctx, result)
 	return result
 }
 
 func (r *run) clusterNames(ctx context.Context) []string {
-	ask, cancel := context.WithTimeout(ctx, askTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	names, err := r.Clusters.Names(ask)
+	names, err := r.clients.Clusters.Names(callCtx)
 	r.unchecked(ctx, "", "clusters", err)
 	if err == nil && len(names) == 0 {
 		r.add("", Finding{
-			Severity: Warning, Rule: "no-cluster", Subject: "region " + r.Region,
+			Severity: Warning, Rule: "no-cluster", Subject: "region " + r.stack.Region,
 			Problem: "It has no EKS cluster.", Fix: "Deploy the stack in the account and region of your clusters.",
 		})
 	}
@@ -128,25 +129,25 @@ func (r *run) inspect(ctx context.Context, name string) Cluster {
 	ctx, end := trace.Step(ctx, "check cluster")
 	defer end(nil)
 	trace.Annotate(ctx, "cluster", name)
-	client, result := r.enter(ctx, name)
+	client, result := r.connect(ctx, name)
 	if r.scheduled {
 		return result
 	}
 
 	var nodes []node
-	var beside sync.WaitGroup
+	var workloads sync.WaitGroup
 	if result.Access == signedIn || result.Access == restricted {
 		nodes = r.listNodes(ctx, client)
-		r.add(name, r.judgeNodes(name, nodes)...)
+		r.add(name, r.stack.judgeNodes(name, nodes)...)
 		result.Nodes, result.spot = nodeVerdicts(name, nodes), countSpot(name, nodes)
-		beside.Go(func() { r.inspectWorkloads(ctx, client, nodes) })
+		workloads.Go(func() { r.inspectWorkloads(ctx, client, nodes) })
 	}
 	if result.Access == signedIn {
 		r.inspectLaterRights(ctx, client)
 		r.inspectMarks(ctx, client, nodes)
 	}
 	result.Groups = r.inspectGroups(ctx, name, nodes)
-	beside.Wait()
+	workloads.Wait()
 	return result
 }
 
@@ -159,7 +160,7 @@ func (r *run) add(cluster string, findings ...Finding) {
 	}
 }
 
-// unchecked reports a failed question, if it failed. A drain would ask the same.
+// unchecked adds a finding if a look-up failed, since a drain makes the same calls.
 func (r *run) unchecked(ctx context.Context, cluster, what string, err error) {
 	f := Finding{Severity: Error, Rule: "unchecked", Subject: what}
 	switch {
@@ -175,40 +176,37 @@ func (r *run) unchecked(ctx context.Context, cluster, what string, err error) {
 	r.add(cluster, f)
 }
 
-// tell logs every finding, also those that the answer leaves off.
-func (r *run) tell(ctx context.Context, result Result) {
-	log := r.Report.Log(ctx)
+// logResult logs every finding, also those that the answer leaves off.
+func (r *run) logResult(ctx context.Context, result Result) {
+	log := r.clients.Report.Log(ctx)
 	for _, f := range r.findings {
 		log.Log(ctx, f.Severity.level(), "check finding", "rule", f.Rule, report.KeyCluster, f.Cluster,
 			"subject", f.Subject, report.KeyReason, f.Problem, "fix", f.Fix, "command", f.Command)
 	}
 	log.Info("check finished", "outcome", result.Outcome, "errors", result.Errors, "warnings", result.Warnings)
 	if r.scheduled {
-		r.Report.Count(report.CheckFailures, result.Errors)
+		r.clients.Report.Count(report.CheckFailures, result.Errors)
 	}
 }
 
-// persist repeats a call to a cluster, unless that has given its last word.
-func persist(ctx context.Context, call func() error) error {
-	for failures := 1; ; failures++ {
-		err := call()
-		after, busy := apierrors.SuggestsClientDelay(err)
-		final := err == nil || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || errors.Is(err, cluster.ErrNoCluster)
-		if final || failures >= tries && !busy || retry.Sleep(ctx, time.Duration(after)*time.Second+retry.Delay(failures+2)) != nil {
-			return err
+// retryCall repeats a call to a cluster, unless it was refused or the cluster does not exist.
+func retryCall[T any](ctx context.Context, call func() (T, error)) (result T, err error) {
+	err = retry.Policy{Min: 200 * time.Millisecond, Max: 1600 * time.Millisecond, Tries: tries}.Do(ctx, func(context.Context) (err error) {
+		if result, err = call(); apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {
+			return retry.Permanent(err)
 		}
-	}
+		return err
+	}, cluster.ErrNoCluster)
+	return result, err
 }
 
-// scan shows visit every object of a kind, with one page in memory at a time.
+// scan calls visit for every object of a kind, with one page in memory at a time.
 func scan[T cluster.Object](ctx context.Context, r *run, client *cluster.Client, kind cluster.Resource[T], visit func(T)) error {
 	for from := ""; ; {
-		err := persist(ctx, func() (err error) {
-			from, err = kind.Page(ctx, client, r.pageSize, from, visit)
-			return err
-		})
-		if err != nil || from == "" {
+		next, err := retryCall(ctx, func() (string, error) { return kind.Page(ctx, client, r.pageSize, from, visit) })
+		if err != nil || next == "" {
 			return err
 		}
+		from = next
 	}
 }

@@ -11,10 +11,13 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/yaml"
+
+	"lastcall/internal/retry"
 )
 
 func TestTheRightsAreThoseOfTheRoles(t *testing.T) {
@@ -115,15 +118,15 @@ func TestOnlyFailuresThatMayPassAreTriedAgain(t *testing.T) {
 	}{
 		"401":               {apierrors.NewUnauthorized(""), 1},
 		"a lost connection": {errors.New("reset"), tries},
-		"a busy server":     {apierrors.NewTooManyRequests("", 1), 6},
+		"a busy server":     {retry.After(apierrors.NewTooManyRequests("", 1), time.Second), 6},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			calls := 0
-			_ = persist(t.Context(), func() error {
+			_, _ = retryCall(t.Context(), func() (int, error) {
 				if calls++; calls == 6 {
-					return nil
+					return 0, nil
 				}
-				return c.err
+				return 0, c.err
 			})
 			if calls != c.calls {
 				t.Errorf("%s: %d calls, want %d", name, calls, c.calls)

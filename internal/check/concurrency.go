@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// storm is the fewest notices at once that a stack should have room for.
-	storm = 100
+	// minConcurrency is the fewest notices at once that a stack should have room for.
+	minConcurrency = 100
 	// defaultQuota is Lambda's usual limit. Service Quotas takes requests only for more.
 	defaultQuota = 1000
 	quotaCode    = "L-B99A9384"
@@ -24,17 +24,17 @@ type concurrency struct {
 	err      error
 }
 
-func (r *run) askConcurrency(ctx context.Context) concurrency {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+func (r *run) getConcurrency(ctx context.Context) concurrency {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	own, err := r.Lambda.GetFunctionConcurrency(ctx, &lambda.GetFunctionConcurrencyInput{FunctionName: &r.Function})
-	if err == nil && own.ReservedConcurrentExecutions != nil {
-		return concurrency{limit: int(*own.ReservedConcurrentExecutions), reserved: true}
-	}
+	own, err := r.clients.Lambda.GetFunctionConcurrency(ctx, &lambda.GetFunctionConcurrencyInput{FunctionName: &r.stack.Function})
 	if err != nil {
 		return concurrency{err: err}
 	}
-	account, err := r.Lambda.GetAccountSettings(ctx, &lambda.GetAccountSettingsInput{})
+	if own.ReservedConcurrentExecutions != nil {
+		return concurrency{limit: int(*own.ReservedConcurrentExecutions), reserved: true}
+	}
+	account, err := r.clients.Lambda.GetAccountSettings(ctx, &lambda.GetAccountSettingsInput{})
 	if err != nil {
 		return concurrency{err: err}
 	}
@@ -43,7 +43,7 @@ func (r *run) askConcurrency(ctx context.Context) concurrency {
 
 // judgeConcurrency asks for room for every spot node at once, and the sweep.
 func (s Stack) judgeConcurrency(c concurrency, spotNodes int) []Finding {
-	need := max(storm, spotNodes+1)
+	need := max(minConcurrency, spotNodes+1)
 	f := Finding{
 		Severity: Warning, Rule: "concurrency", Subject: "function " + s.Function,
 		Problem: fmt.Sprintf("Lambda runs it at most %d at once, and a storm of spot notices can take %d. Those held back may come too late.", c.limit, need),

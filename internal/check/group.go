@@ -34,9 +34,9 @@ type group struct {
 }
 
 func (r *run) listGroups(ctx context.Context) (map[string]fleet.Group, error) {
-	ask, cancel := context.WithTimeout(ctx, 2*askTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	groups, err := r.Fleet.Groups(ask)
+	groups, err := r.clients.Fleet.Groups(callCtx)
 	r.unchecked(ctx, "", "groups", err)
 	byName := map[string]fleet.Group{}
 	for _, g := range groups {
@@ -76,24 +76,24 @@ func groupsOf(cluster string, all map[string]fleet.Group, nodes []node) (groups 
 func (r *run) inspectGroups(ctx context.Context, cluster string, nodes []node) []Verdict {
 	all, _ := r.groups() // It has reported its own failure.
 	groups := groupsOf(cluster, all, nodes)
-	asking, ask := errgroup.WithContext(ctx)
-	asking.SetLimit(awsCalls)
+	calls, callCtx := errgroup.WithContext(ctx)
+	calls.SetLimit(awsCalls)
 	for _, g := range groups {
-		asking.Go(func() (err error) {
+		calls.Go(func() (err error) {
 			r.hookSlots <- struct{}{}
 			defer func() { <-r.hookSlots }()
-			ask, cancel := context.WithTimeout(ask, askTimeout)
+			callCtx, cancel := context.WithTimeout(callCtx, callTimeout)
 			defer cancel()
-			g.hooks, err = r.Hooks.List(ask, g.name)
+			g.hooks, err = r.clients.Hooks.List(callCtx, g.name)
 			g.hooksKnown = err == nil
 			return err
 		})
 	}
-	r.unchecked(ctx, cluster, "hooks", asking.Wait())
+	r.unchecked(ctx, cluster, "hooks", calls.Wait())
 
 	names := map[string][]string{}
 	for _, g := range groups {
-		r.add(cluster, r.judgeGroup(cluster, *g, r.Hooks.Ours)...)
+		r.add(cluster, r.stack.judgeGroup(cluster, *g, r.clients.Hooks.Ours)...)
 		names[g.verdict()] = append(names[g.verdict()], g.name)
 	}
 	return verdicts(names)
@@ -119,14 +119,14 @@ func (s Stack) judgeGroup(cluster string, g group, oursByName func(string) bool)
 		findings = append(findings, Finding{
 			Severity: Warning, Rule: "untagged", Subject: "group " + g.name,
 			Problem: "It is not drained, because " + g.untagged.WhyNot + ".",
-			Fix:     fmt.Sprintf("Give it the tag %s. To leave it out on purpose, set %s to false.", key, s.ManagedTag),
+			Fix:     fmt.Sprintf("Give it the tag %s. To leave it out on purpose, set %s to false.", key, s.Settings.ManagedTag),
 			Command: s.aws("autoscaling", "create-or-update-tags", "--tags="+tag(key, value, g.name)),
 		})
 	}
 	for _, h := range g.hooks {
 		findings = append(findings, s.judgeHook(g, h)...)
 	}
-	if !g.Ours() || g.NodeGroup || s.TerminateAction == config.Ignore {
+	if !g.Ours() || g.NodeGroup || s.Settings.TerminateAction == config.Ignore {
 		return findings
 	}
 	if g.hooksKnown && !slices.ContainsFunc(g.hooks, hook.Hook.Guards) {
@@ -148,11 +148,11 @@ func (s Stack) unhooked(g group, oursByName func(string) bool) Finding {
 		Problem: "It has no terminate hook of ours, so a scale-in would not wait for the drain.",
 		Fix:     "Add one whose name matches HookNames.",
 	}
-	if s.AddHooks && g.tagged && s.DryRun == "" {
+	if s.Settings.AddHooks && g.tagged && s.DryRun == "" {
 		f.Severity, f.Fix = Warning, "The sweep should add one within a minute; if not, its log line 'sweep incomplete' says why. Or add it yourself."
 	}
 	names := []string{"lastcall", "lastcall-terminate"}
-	for _, pattern := range s.HookNames {
+	for _, pattern := range s.Settings.HookNames {
 		names = append(names, strings.ReplaceAll(pattern, "*", ""))
 	}
 	for _, name := range names {
@@ -206,9 +206,9 @@ func (s Stack) whyUnserved(g group, h hook.Hook) string {
 		return "the group is not ours"
 	case g.NodeGroup:
 		return "Lastcall completes no hook on a managed node group"
-	case h.Kind == notice.Launch && s.LaunchWait == 0:
+	case h.Kind == notice.Launch && s.Settings.LaunchWait == 0:
 		return "LaunchWait is 0"
-	case h.Kind == notice.Terminate && s.TerminateAction == config.Ignore:
+	case h.Kind == notice.Terminate && s.Settings.TerminateAction == config.Ignore:
 		return "TerminateAction is ignore"
 	}
 	return ""

@@ -43,12 +43,12 @@ func (r *run) listNodes(ctx context.Context, client *cluster.Client) (nodes []no
 	if err != nil {
 		return nil
 	}
-	asking, ask := errgroup.WithContext(ctx)
-	asking.SetLimit(awsCalls)
+	calls, callCtx := errgroup.WithContext(ctx)
+	calls.SetLimit(awsCalls)
 	for batch := range slices.Chunk(nodes, instancesPerCall) {
-		asking.Go(func() error { return r.describe(ask, client.Name, batch, groups) })
+		calls.Go(func() error { return r.describe(callCtx, client.Name, batch, groups) })
 	}
-	if err := asking.Wait(); err != nil {
+	if err := calls.Wait(); err != nil {
 		r.unchecked(ctx, client.Name, "instances", err)
 		return nil
 	}
@@ -63,14 +63,14 @@ func (r *run) describe(ctx context.Context, cluster string, nodes []node, groups
 			ids = append(ids, n.instance)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	instances, err := r.Fleet.Instances(ctx, ids)
+	instances, err := r.clients.Fleet.Instances(ctx, ids)
 	for i := range nodes {
 		n := &nodes[i]
 		if instance, known := instances[n.instance]; known {
 			n.known, n.group, n.spot = true, instance.Group, instance.Lifecycle == "spot"
-			n.Owner = fleet.OwnerOf(r.Scope, instance.Tags, groups[instance.Group].Tags).FoundIn(cluster)
+			n.Owner = fleet.OwnerOf(r.stack.Settings.Scope, instance.Tags, groups[instance.Group].Tags).FoundIn(cluster)
 		}
 	}
 	return err
@@ -111,7 +111,7 @@ func countSpot(cluster string, nodes []node) (spot int) {
 }
 
 // judgeNodes finds the nodes that are not ours by accident. A group's missing
-// tag is told once, of the group.
+// tag is reported once, for the group.
 func (s Stack) judgeNodes(cluster string, nodes []node) (findings []Finding) {
 	alike := map[string][]node{}
 	for _, n := range nodes {
@@ -162,10 +162,10 @@ func (s Stack) judgeAlike(cluster string, nodes []node) Finding {
 // lackingTag is the next tag that an untagged instance or group needs.
 func (s Stack) lackingTag(cluster string, o fleet.Owner) (key, value string) {
 	if o.Cluster != "" {
-		return s.ManagedTag, "true"
+		return s.Settings.ManagedTag, "true"
 	}
 	key, value = "kubernetes.io/cluster/"+cluster, "owned"
-	for _, k := range slices.Backward(s.ClusterTags) {
+	for _, k := range slices.Backward(s.Settings.ClusterTags) {
 		if prefix, inKey := strings.CutSuffix(k, "*"); inKey {
 			return prefix + cluster, "owned"
 		}

@@ -112,14 +112,8 @@ func summarize(findings []Finding, clusters []Cluster) Result {
 		r.Outcome = "warned"
 	}
 
-	var broken, sound []Cluster
-	for _, c := range clusters {
-		if c.Access == signedIn {
-			sound = append(sound, c)
-		} else {
-			broken = append(broken, c)
-		}
-	}
+	sound := slices.DeleteFunc(slices.Clone(clusters), func(c Cluster) bool { return c.Access != signedIn })
+	broken := slices.DeleteFunc(slices.Clone(clusters), func(c Cluster) bool { return c.Access == signedIn })
 	r.Clusters = slices.Concat(broken, sound)[:min(len(clusters), maxClusters)]
 	r.ClustersLeftOff = len(clusters) - len(r.Clusters)
 	return r

@@ -55,39 +55,39 @@ func TestEachWayOfNotGettingInHasItsOwnAdvice(t *testing.T) {
 	const endpoint = "https://prod.example"
 	unauthorized, timeout := apierrors.NewUnauthorized(""), errors.New("i/o timeout")
 	for name, c := range map[string]struct {
-		entry              entry
+		entry              connection
 		names              string
 		access, want, text string
 	}{
-		"all is well":              {entry: entry{endpoint: endpoint}, access: signedIn},
-		"a misspelt name":          {entry: entry{err: cluster.ErrNoCluster}, access: missing, want: "error no-cluster", text: "eu-west-1"},
-		"gone since it was listed": {entry: entry{err: cluster.ErrNoCluster}, names: "*", access: transient, want: "note transient"},
-		"being created":            {entry: entry{err: timeout, Profile: cluster.Profile{Transient: true}}, access: transient, want: "note transient"},
-		"EKS is silent":            {entry: entry{err: timeout}, access: undescribed, want: "error unreachable", text: "eks:DescribeCluster"},
-		"packets are dropped":      {entry: entry{endpoint: endpoint, err: timeout}, access: unreachable, want: "error unreachable", text: endpoint},
+		"all is well":              {entry: connection{endpoint: endpoint}, access: signedIn},
+		"a misspelt name":          {entry: connection{err: cluster.ErrNoCluster}, access: missing, want: "error no-cluster", text: "eu-west-1"},
+		"gone since it was listed": {entry: connection{err: cluster.ErrNoCluster}, names: "*", access: transient, want: "note transient"},
+		"being created":            {entry: connection{err: timeout, profile: cluster.Profile{Transient: true}}, access: transient, want: "note transient"},
+		"EKS is silent":            {entry: connection{err: timeout}, access: undescribed, want: "error unreachable", text: "eks:DescribeCluster"},
+		"packets are dropped":      {entry: connection{endpoint: endpoint, err: timeout}, access: unreachable, want: "error unreachable", text: endpoint},
 		"a private endpoint": {
-			entry: entry{endpoint: endpoint, err: timeout, Profile: cluster.Profile{Private: true}}, access: unreachable, want: "error unreachable", text: "SecurityGroupIds",
+			entry: connection{endpoint: endpoint, err: timeout, profile: cluster.Profile{Private: true}}, access: unreachable, want: "error unreachable", text: "SecurityGroupIds",
 		},
 		"401 with access entries": {
-			entry: entry{endpoint: endpoint, err: unauthorized}, access: unmapped, want: "error identity",
+			entry: connection{endpoint: endpoint, err: unauthorized}, access: unmapped, want: "error identity",
 			text: "aws eks create-access-entry --cluster-name=prod --kubernetes-groups=lastcall --region=eu-west-1 --principal-arn=$(aws lambda ",
 		},
 		"401 with aws-auth": {
-			entry: entry{endpoint: endpoint, err: unauthorized, Profile: cluster.Profile{ConfigMap: true}}, access: unmapped, want: "error identity", text: "mapRoles",
+			entry: connection{endpoint: endpoint, err: unauthorized, profile: cluster.Profile{ConfigMap: true}}, access: unmapped, want: "error identity", text: "mapRoles",
 		},
-		"one verb is missing": {entry: entry{endpoint: endpoint, lacking: []string{"delete pods"}}, access: restricted, want: "error rbac", text: "403 to: delete pods."},
-		"all are":             {entry: entry{endpoint: endpoint, lacking: make([]string, len(drainRights))}, access: restricted, want: "error rbac", text: "the group lastcall"},
+		"one verb is missing": {entry: connection{endpoint: endpoint, lacking: []string{"delete pods"}}, access: restricted, want: "error rbac", text: "403 to: delete pods."},
+		"all are":             {entry: connection{endpoint: endpoint, lacking: make([]string, len(drainRights))}, access: restricted, want: "error rbac", text: "the group lastcall"},
 		"even asking is forbidden": {
-			entry: entry{endpoint: endpoint, err: apierrors.NewForbidden(schema.GroupResource{}, "", timeout)}, access: restricted, want: "error rbac", text: "403",
+			entry: connection{endpoint: endpoint, err: apierrors.NewForbidden(schema.GroupResource{}, "", timeout)}, access: restricted, want: "error rbac", text: "403",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := stack(t)
 			if c.names != "" {
-				s.ClusterNames = config.List{c.names}
+				s.Settings.ClusterNames = config.List{c.names}
 			}
 			c.entry.name = "prod"
-			access, findings := s.judgeEntry(c.entry)
+			access, findings := s.judgeConnection(c.entry)
 			if access != c.access {
 				t.Errorf("access is %q, want %q", access, c.access)
 			}
@@ -114,7 +114,7 @@ func TestConcurrencyMustHoldAStorm(t *testing.T) {
 }
 
 func nodeWith(s Stack, group string, tags fleet.Tags) node {
-	return node{name: "n", instance: "i-1", group: group, known: true, Owner: fleet.OwnerOf(s.Scope, tags, nil)}
+	return node{name: "n", instance: "i-1", group: group, known: true, Owner: fleet.OwnerOf(s.Settings.Scope, tags, nil)}
 }
 
 func TestANodeThatIsNotOursByAccidentIsAFinding(t *testing.T) {
@@ -193,12 +193,12 @@ func TestGroupsNeedTheTagAndAHookThatSomebodyCompletes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := stack(t, c.env)
-			isOurs := hook.New(aws.Config{}, s.HookNames).Ours
+			isOurs := hook.New(aws.Config{}, s.Settings.HookNames).Ours
 			var nodes []node
 			for _, tags := range c.nodes {
 				nodes = append(nodes, nodeWith(s, "g", tags))
 			}
-			all := map[string]fleet.Group{"g": {Owner: fleet.OwnerOf(s.Scope, nil, c.tags), Balanced: c.balanced}}
+			all := map[string]fleet.Group{"g": {Owner: fleet.OwnerOf(s.Settings.Scope, nil, c.tags), Balanced: c.balanced}}
 			var findings []Finding
 			for _, g := range groupsOf("prod", all, nodes) {
 				for _, h := range c.hooks {
@@ -216,9 +216,9 @@ func TestGroupsNeedTheTagAndAHookThatSomebodyCompletes(t *testing.T) {
 func TestAGroupIsNotBlamedForWhatCouldNotBeSeen(t *testing.T) {
 	s := stack(t)
 	all := map[string]fleet.Group{
-		"its instances may be tagged": {Owner: fleet.OwnerOf(s.Scope, nil, unmanaged), Members: map[string]fleet.Member{"i-1": {}}},
-		"being deleted":               {Owner: fleet.OwnerOf(s.Scope, nil, tagged), Deleting: true},
-		"its hooks were not read":     {Owner: fleet.OwnerOf(s.Scope, nil, tagged)},
+		"its instances may be tagged": {Owner: fleet.OwnerOf(s.Settings.Scope, nil, unmanaged), Members: map[string]fleet.Member{"i-1": {}}},
+		"being deleted":               {Owner: fleet.OwnerOf(s.Settings.Scope, nil, tagged), Deleting: true},
+		"its hooks were not read":     {Owner: fleet.OwnerOf(s.Settings.Scope, nil, tagged)},
 	}
 	groups := groupsOf("prod", all, nil)
 	if len(groups) != 1 {

@@ -59,7 +59,7 @@ func newCensus(s Stack, cluster string, nodes []node) *census {
 }
 
 func (r *run) inspectWorkloads(ctx context.Context, client *cluster.Client, nodes []node) {
-	c := newCensus(r.Stack, client.Name, nodes)
+	c := newCensus(r.stack, client.Name, nodes)
 	r.unchecked(ctx, client.Name, "namespaces", scan(ctx, r, client, cluster.Namespaces, c.addNamespace))
 	r.unchecked(ctx, client.Name, "budgets", scan(ctx, r, client, cluster.Budgets, c.budgets.add))
 	err := scan(ctx, r, client, cluster.Pods, c.addPod)
@@ -82,7 +82,7 @@ func (c *census) addPod(pod *corev1.Pod) {
 	for _, b := range covering {
 		b.pods++
 	}
-	unhurried := drain.Schedule{Drain: c.Drain}
+	unhurried := drain.Schedule{Drain: c.Settings.Drain}
 	spot, ours := c.spot[pod.Spec.NodeName]
 	if stays, _ := unhurried.Stays(pod); !ours || stays != "" || pod.DeletionTimestamp != nil {
 		return
@@ -100,7 +100,7 @@ func (c *census) addPod(pod *corev1.Pod) {
 	}
 
 	var now time.Time
-	reclaimed := drain.Schedule{Drain: c.Drain, Terms: drain.Terms{Firm: true, Deadline: now.Add(notice.Warning)}}
+	reclaimed := drain.Schedule{Drain: c.Settings.Drain, Terms: drain.Terms{Firm: true, Deadline: now.Add(notice.Warning)}}
 	if wants, gets := unhurried.Grace(pod, now), reclaimed.Grace(pod, now); spot && gets < wants {
 		tally(c.slow, pod.Namespace, sample{first: pod.Name, wants: wants, gets: gets})
 	}

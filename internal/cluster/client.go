@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,6 +21,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/rest"
+
+	"lastcall/internal/retry"
 )
 
 const (
@@ -123,6 +126,9 @@ func (c *Client) do(ctx context.Context, request *rest.Request) (runtime.Object,
 	defer cancel()
 	result := request.Do(ctx)
 	if err := result.Error(); err != nil {
+		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+			err = retry.After(err, time.Duration(seconds)*time.Second)
+		}
 		return nil, err
 	}
 	return result.Get()

@@ -54,7 +54,7 @@ func (r Resource[T]) List(ctx context.Context, c *Client, q Query[T]) ([]T, erro
 	return items, err
 }
 
-// Page shows visit at most size objects. From is "" for the first page, and next
+// Page calls visit for at most size objects. From is "" for the first page, and next
 // is "" after the last. A page that failed can be asked for again.
 func (r Resource[T]) Page(ctx context.Context, c *Client, size int, from string, visit func(T)) (next string, err error) {
 	list, err := r.page(ctx, c, r.query(c, Query[T]{}, "limit", strconv.Itoa(size), "continue", from), visit)

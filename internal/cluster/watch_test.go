@@ -17,6 +17,7 @@ import (
 	"lastcall/internal/cluster"
 	"lastcall/internal/feed"
 	"lastcall/internal/lab/memapi"
+	"lastcall/internal/retry"
 )
 
 func podOn(node, name string) *corev1.Pod {
@@ -148,5 +149,21 @@ func TestASharedWatchLastsUntilItsLastFollowerStops(t *testing.T) {
 		pods, stop := cluster.Pods.Follow(t.Context(), c, q)
 		defer stop()
 		expectPods(t, pods, feed.Live, "a b")
+	})
+}
+
+func TestARetriedCallWaitsOutRetryAfter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := memapi.New(podOn("n", "a"))
+		c, began := api.Client("demo"), time.Now()
+		api.SetFault(memapi.Fail(apierrors.NewTooManyRequests("busy", 7)))
+		time.AfterFunc(time.Second, func() { api.SetFault(nil) })
+		err := retry.Do(t.Context(), func(ctx context.Context) error {
+			_, err := cluster.Pods.List(ctx, c, cluster.PodsOn("n"))
+			return err
+		})
+		if took := time.Since(began); err != nil || took.Truncate(time.Second) != 7*time.Second {
+			t.Errorf("after %s: %v", took, err)
+		}
 	})
 }

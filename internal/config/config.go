@@ -2,7 +2,11 @@
 // is its template parameter, and its tags give the variable and the default.
 package config
 
-import "time"
+import (
+	"time"
+
+	"lastcall/internal/envconfig"
+)
 
 // Settings are parsed once, at start-up. Each package is handed only its part.
 type Settings struct {
@@ -96,11 +100,11 @@ type Pace struct {
 
 // Report says what is told, and how.
 type Report struct {
-	LogLevel                         Level       `env:"LOG_LEVEL" envDefault:"info"`
-	LogFormatVersion                 int         `env:"LOG_FORMAT_VERSION" envDefault:"2"`
-	EmitMetrics                      bool        `env:"EMIT_METRICS" envDefault:"true"`
-	EmitKubernetesEvents             bool        `env:"EMIT_KUBERNETES_EVENTS" envDefault:"true"`
-	KubernetesEventsExtraAnnotations Annotations `env:"KUBERNETES_EVENTS_EXTRA_ANNOTATIONS"`
+	LogLevel                         envconfig.Level `env:"LOG_LEVEL" envDefault:"info"`
+	LogFormatVersion                 int             `env:"LOG_FORMAT_VERSION" envDefault:"2"`
+	EmitMetrics                      bool            `env:"EMIT_METRICS" envDefault:"true"`
+	EmitKubernetesEvents             bool            `env:"EMIT_KUBERNETES_EVENTS" envDefault:"true"`
+	KubernetesEventsExtraAnnotations Annotations     `env:"KUBERNETES_EVENTS_EXTRA_ANNOTATIONS"`
 }
 
 // Webhook says where messages go. The two From settings are the ARN of an SSM

@@ -3,60 +3,25 @@ package config
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"regexp"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/caarlos0/env/v11"
+	"lastcall/internal/envconfig"
 )
 
 // Load reads the settings from an environment, as os.Environ gives it. An
 // empty variable counts as unset. The error names every bad setting.
 func Load(environ []string) (Settings, error) {
-	vars := env.ToMap(environ)
-	for name, value := range vars {
-		vars[name] = strings.TrimSpace(value)
+	s, err := envconfig.Parse[Settings](environ, Invalid)
+	if err != nil {
+		return s, err
 	}
-	s, err := env.ParseAsWithOptions[Settings](env.Options{
-		Environment: vars,
-		FuncMap: map[reflect.Type]env.ParserFunc{
-			reflect.TypeFor[bool]():          parseBool,
-			reflect.TypeFor[time.Duration](): parseDuration,
-		},
-	})
-	if all, ok := errors.AsType[env.AggregateError](err); ok {
-		for i, one := range all.Errors {
-			if bad, ok := errors.AsType[env.ParseError](one); ok {
-				all.Errors[i] = Invalid(bad.Name, bad.Err)
-			}
-		}
-		return s, errors.Join(all.Errors...)
-	}
-	return s, errors.Join(err, s.validate())
+	return s, s.validate()
 }
 
 // Invalid blames a field of Settings, under both names that users know it by.
 func Invalid(field string, err error) error {
-	f, _ := reflect.TypeFor[Settings]().FieldByName(field)
-	return fmt.Errorf("setting %s (%s): %w", field, f.Tag.Get("env"), err)
-}
-
-func parseBool(text string) (any, error) {
-	b, err := strconv.ParseBool(strings.ToLower(text))
-	if err != nil {
-		return nil, fmt.Errorf("%q is neither true nor false", text)
-	}
-	return b, nil
-}
-
-func parseDuration(text string) (any, error) {
-	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-	if err != nil || d < 0 {
-		return nil, fmt.Errorf("%q is not a length of time such as 90s, 15m or 2h", text)
-	}
-	return d, nil
+	return fmt.Errorf("setting %s (%s): %w", field, envconfig.Variable[Settings](field), err)
 }
 
 var clusterName = regexp.MustCompile(`^(\*|[0-9A-Za-z][\w-]*)$`)

@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
-	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"lastcall/internal/envconfig"
 )
 
 // List is comma-separated text, without the spaces around its items.
@@ -40,7 +40,7 @@ var actionNames = []string{"ignore", "announce", "cordon", "drain"}
 func (a Action) String() string { return actionNames[a] }
 
 func (a *Action) UnmarshalText(text []byte) error {
-	i, err := oneOf(text, actionNames)
+	i, err := envconfig.OneOf(text, actionNames...)
 	*a = Action(i)
 	return err
 }
@@ -50,26 +50,9 @@ type Effect string
 
 func (e *Effect) UnmarshalText(text []byte) error {
 	effects := []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
-	i, err := oneOf(text, effects)
+	i, err := envconfig.OneOf(text, effects...)
 	*e = Effect(effects[i])
 	return err
-}
-
-// Level is the least severe kind of line that is logged.
-type Level slog.Level
-
-func (l *Level) UnmarshalText(text []byte) error {
-	i, err := oneOf(text, []string{"debug", "info", "warn", "error"})
-	*l = Level([]slog.Level{slog.LevelDebug, slog.LevelInfo, slog.LevelWarn, slog.LevelError}[i])
-	return err
-}
-
-func oneOf(text []byte, choices []string) (int, error) {
-	i := slices.IndexFunc(choices, func(c string) bool { return strings.EqualFold(c, string(text)) })
-	if i < 0 {
-		return 0, fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
-	}
-	return i, nil
 }
 
 // Annotations are written key=value,key=value.

@@ -10,13 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"lastcall/internal/config"
+	"lastcall/internal/envconfig"
 	"lastcall/internal/webhook"
 )
 
@@ -193,9 +193,8 @@ func (m *Migration) validate() error {
 	// These stand in for values that the file does not hold.
 	environ := []string{"CLUSTER_NAMES=*", "WEBHOOK_URL=https://example.com"}
 	for name, o := range m.overrides {
-		field, isSetting := reflect.TypeFor[config.Settings]().FieldByName(name)
-		if isSetting && o.value != "" && o.variable != templateARN {
-			environ = append(environ, field.Tag.Get("env")+"="+o.value)
+		if variable := envconfig.Variable[config.Settings](name); variable != "" && o.value != "" && o.variable != templateARN {
+			environ = append(environ, variable+"="+o.value)
 		}
 	}
 	settings, err := config.Load(environ)

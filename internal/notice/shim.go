@@ -6,28 +6,24 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
+
+	"lastcall/internal/shim/wire"
 )
 
 // ShimSource is the source of every report from a shim.
-const ShimSource = "lastcall.imds-shim"
-
-type shimDetail struct {
-	Version                       int
-	Kind, Action, ID, Code, State string
-	Time, NotBefore               stamp
-}
+const ShimSource = wire.Source
 
 // longestUnconfirmed bounds a window that only a shim vouches for.
 const longestUnconfirmed = 15 * time.Minute
 
 // shim takes the instance from the detail type alone: IAM pins that field to
 // the sender's own ARN, and cannot look into the detail.
-func shim(env *envelope, d shimDetail) ([]Notice, error) {
+func shim(env *envelope, d wire.Report[stamp]) ([]Notice, error) {
 	sender, err := arn.Parse(env.Type)
 	if err != nil {
 		return nil, errors.New("a shim's detail-type must be its instance's ARN")
 	}
-	if d.Version != 1 {
+	if d.Version != wire.Version {
 		return nil, fmt.Errorf("a shim report of version %d is not known", d.Version)
 	}
 	env.Region, env.Account = sender.Region, sender.AccountID

@@ -119,14 +119,12 @@ func (s *Story) postSome(ctx context.Context, n int) bool {
 // post repeats only when the server asks for that: one that is down would hold
 // the invocation for nothing.
 func post(ctx context.Context, client *cluster.Client, event *corev1.Event) error {
-	for failures := 1; ; failures++ {
+	err := retry.Policy{Min: 50 * time.Millisecond, Max: time.Second, Tries: 1}.Do(ctx, func(ctx context.Context) error {
 		_, err := cluster.Events.Create(ctx, client, event)
-		if apierrors.IsAlreadyExists(err) {
-			return nil
-		}
-		after, busy := apierrors.SuggestsClientDelay(err)
-		if !busy || retry.Sleep(ctx, time.Duration(after)*time.Second+retry.Delay(failures)) != nil {
-			return err
-		}
+		return err
+	})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
 	}
+	return err
 }

@@ -6,11 +6,11 @@ import (
 	"context"
 	"io"
 	"log/slog"
-	"strings"
 
 	"github.com/aws/aws-lambda-go/lambdacontext"
 
 	"lastcall/internal/config"
+	"lastcall/internal/logging"
 	"lastcall/internal/notice"
 	"lastcall/internal/nth"
 	"lastcall/internal/webhook"
@@ -38,25 +38,12 @@ type Reporter struct {
 
 // New writes logs and metrics to out. The sender may be nil.
 func New(s config.Report, function, region string, out io.Writer, sender *webhook.Sender) *Reporter {
-	return &Reporter{settings: s, function: function, region: region, out: out, logger: NewLogger(out, s.LogLevel), webhook: sender}
+	return &Reporter{settings: s, function: function, region: region, out: out, logger: NewLogger(out, s.LogLevel.Level), webhook: sender}
 }
 
 // NewLogger writes JSON lines with NTH's names for the level and the message.
-func NewLogger(out io.Writer, level config.Level) *slog.Logger {
-	return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{
-		Level: slog.Level(level),
-		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-			switch {
-			case a.Key == slog.MessageKey:
-				a.Key = "message"
-			case a.Key == slog.LevelKey:
-				a.Value = slog.StringValue(strings.ToLower(a.Value.String()))
-			case a.Value.Kind() == slog.KindString && a.Value.String() == "":
-				return slog.Attr{}
-			}
-			return a
-		},
-	}))
+func NewLogger(out io.Writer, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewJSONHandler(out, logging.Options(level)))
 }
 
 // Log returns the logger of the invocation that ctx belongs to.

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxAnswer   = 64 << 10
+	maxResponse = 64 << 10
 	imdsTimeout = 2 * time.Second
 )
 
@@ -26,7 +26,7 @@ func newIMDS(s Settings, transport http.RoundTripper) *imds.Client {
 	options := imds.Options{
 		Endpoint:                 s.MetadataURL,
 		EnableFallback:           aws.FalseTernary,
-		HTTPClient:               bounded{transport},
+		HTTPClient:               limitedClient{transport},
 		DisableDefaultTimeout:    true,
 		DisableDefaultMaxBackoff: true,
 		Retryer: retry.NewStandard(func(o *retry.StandardOptions) {
@@ -42,10 +42,10 @@ func newIMDS(s Settings, transport http.RoundTripper) *imds.Client {
 	return imds.New(options)
 }
 
-// bounded limits the time and size of an answer, and follows no redirect.
-type bounded struct{ transport http.RoundTripper }
+// limitedClient limits the time and size of an answer, and follows no redirect.
+type limitedClient struct{ transport http.RoundTripper }
 
-func (b bounded) Do(req *http.Request) (*http.Response, error) {
+func (b limitedClient) Do(req *http.Request) (*http.Response, error) {
 	client := http.Client{
 		Transport:     b.transport,
 		Timeout:       imdsTimeout,
@@ -58,7 +58,7 @@ func (b bounded) Do(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	resp.Body = http.MaxBytesReader(nil, resp.Body, maxAnswer)
+	resp.Body = http.MaxBytesReader(nil, resp.Body, maxResponse)
 	return resp, nil
 }
 
@@ -77,8 +77,8 @@ func read(ctx context.Context, client *imds.Client, path string) ([]byte, error)
 	return io.ReadAll(out.Content)
 }
 
-// identify returns this instance's ARN, as IAM has it in ec2:SourceInstanceARN.
-func identify(ctx context.Context, client *imds.Client) (arn.ARN, error) {
+// instanceARN returns this instance's ARN, as IAM has it in ec2:SourceInstanceARN.
+func instanceARN(ctx context.Context, client *imds.Client) (arn.ARN, error) {
 	doc, err := client.GetInstanceIdentityDocument(ctx, nil)
 	if err != nil {
 		return arn.ARN{}, err

@@ -7,23 +7,14 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"lastcall/internal/shim/wire"
 )
 
-// A report is the detail of the event that the function receives.
-type report struct {
-	Version   int       `json:"version"`
-	Kind      string    `json:"kind"`
-	Action    string    `json:"action,omitempty"`
-	Time      time.Time `json:"time,omitzero"`
-	ID        string    `json:"id,omitempty"`
-	Code      string    `json:"code,omitempty"`
-	State     string    `json:"state,omitempty"`
-	NotBefore time.Time `json:"notBefore,omitzero"`
-	NotAfter  time.Time `json:"notAfter,omitzero"`
-}
+type report = wire.Report[time.Time]
 
 // identity is the same for two readings of one notice, whose time can drift.
-func (r report) identity() report {
+func identity(r report) report {
 	r.Time = time.Time{}
 	return r
 }
@@ -34,24 +25,24 @@ type decoder func(body []byte) ([]report, error)
 
 // A monitor watches one path.
 type monitor struct {
-	name   string // As in NTH's logs and metrics.
-	path   string
-	every  time.Duration
-	decode decoder
+	name     string // As in NTH's logs and metrics.
+	path     string
+	interval time.Duration
+	decode   decoder
 }
 
 func (s Settings) monitors() []monitor {
 	// Half a second costs a notice a quarter of a second at the median.
-	const often = 500 * time.Millisecond
+	const pollInterval = 500 * time.Millisecond
 	var all []monitor
 	if s.Spot {
-		all = append(all, monitor{"SPOT_ITN_MONITOR", "spot/instance-action", often, decodeSpot})
+		all = append(all, monitor{"SPOT_ITN_MONITOR", "spot/instance-action", pollInterval, decodeSpot})
 	}
 	if s.Rebalance || s.RebalanceDraining {
-		all = append(all, monitor{"REBALANCE_RECOMMENDATION_MONITOR", "events/recommendations/rebalance", often, decodeRebalance})
+		all = append(all, monitor{"REBALANCE_RECOMMENDATION_MONITOR", "events/recommendations/rebalance", pollInterval, decodeRebalance})
 	}
 	if s.Lifecycle {
-		all = append(all, monitor{"ASG_LIFECYCLE_MONITOR", "autoscaling/target-lifecycle-state", often, lifecycleDecoder()})
+		all = append(all, monitor{"ASG_LIFECYCLE_MONITOR", "autoscaling/target-lifecycle-state", pollInterval, lifecycleDecoder()})
 	}
 	if s.Maintenance {
 		all = append(all, monitor{"SCHEDULED_EVENT_MONITOR", "events/maintenance/scheduled", 2 * time.Second, maintenanceDecoder()})
@@ -160,7 +151,11 @@ func decodeMaintenance(body []byte) ([]report, error) {
 		if e.EventID == "" || e.Code == "" || e.NotBefore.IsZero() || !slices.Contains([]string{"active", "canceled", "completed"}, e.State) {
 			return nil, fmt.Errorf("event %.100q lacks an ID, a code, a start or a known state", e.EventID)
 		}
-		reports = append(reports, report{Kind: "maintenance", ID: e.EventID, Code: e.Code, State: e.State, NotBefore: e.NotBefore.Time, NotAfter: e.NotAfter.Time})
+		r := report{Kind: "maintenance", ID: e.EventID, Code: e.Code, State: e.State, NotBefore: e.NotBefore.Time}
+		if !e.NotAfter.IsZero() {
+			r.NotAfter = e.NotAfter.Format(time.RFC3339Nano)
+		}
+		reports = append(reports, r)
 	}
 	return reports, nil
 }

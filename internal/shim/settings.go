@@ -4,16 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"net/netip"
 	"net/url"
 	"os"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/caarlos0/env/v11"
+
+	"lastcall/internal/envconfig"
 )
 
 // Settings keep the names of NTH's IMDS mode. The switches choose what is
@@ -26,11 +26,11 @@ type Settings struct {
 	RebalanceDraining bool `env:"ENABLE_REBALANCE_DRAINING" envDefault:"false"`
 
 	// MetadataURL, when empty, is left to the SDK.
-	MetadataURL   string     `env:"INSTANCE_METADATA_URL"`
-	MetadataTries uint8      `env:"METADATA_TRIES" envDefault:"3"`
-	DryRun        bool       `env:"DRY_RUN" envDefault:"false"`
-	LogLevel      slog.Level `env:"LOG_LEVEL" envDefault:"info"`
-	JSONLogging   bool       `env:"JSON_LOGGING" envDefault:"false"`
+	MetadataURL   string          `env:"INSTANCE_METADATA_URL"`
+	MetadataTries uint8           `env:"METADATA_TRIES" envDefault:"3"`
+	DryRun        bool            `env:"DRY_RUN" envDefault:"false"`
+	LogLevel      envconfig.Level `env:"LOG_LEVEL" envDefault:"info"`
+	JSONLogging   bool            `env:"JSON_LOGGING" envDefault:"false"`
 
 	ListenAddress  netip.Addr `env:"LISTEN_ADDRESS" envDefault:"127.0.0.1"`
 	Probes         bool       `env:"ENABLE_PROBES_SERVER" envDefault:"false"`
@@ -40,41 +40,28 @@ type Settings struct {
 	PrometheusPort uint16     `env:"PROMETHEUS_SERVER_PORT" envDefault:"9092"`
 }
 
-var expected = map[reflect.Kind]string{
-	reflect.Bool:   "true or false",
-	reflect.Uint8:  "a number up to 255",
-	reflect.Uint16: "a port",
-	reflect.Int:    "debug, info, warn or error",
-	reflect.Struct: "an IP address",
-}
-
 // Load reads the settings from an environment, as os.Environ gives it. An
 // empty variable counts as unset. The error names every bad setting.
 func Load(environ []string) (Settings, error) {
-	vars := env.ToMap(environ)
-	for name, value := range vars {
-		vars[name] = strings.TrimSpace(value)
+	s, err := envconfig.Parse[Settings](environ, invalid)
+	if err != nil {
+		return s, err
 	}
-	s, err := env.ParseAsWithOptions[Settings](env.Options{Environment: vars})
 	var errs []error
-	require := func(ok bool, field, complaint string) {
-		if !ok {
-			f, _ := reflect.TypeFor[Settings]().FieldByName(field)
-			name := f.Tag.Get("env")
-			errs = append(errs, fmt.Errorf("setting %s: %q %s", name, vars[name], complaint))
-		}
+	if s.MetadataURL != "" && !isHTTP(s.MetadataURL) {
+		errs = append(errs, invalid("MetadataURL", fmt.Errorf("%q is not a URL that starts with http://", s.MetadataURL)))
 	}
-	if all, ok := errors.AsType[env.AggregateError](err); ok {
-		for _, one := range all.Errors {
-			bad, _ := errors.AsType[env.ParseError](one)
-			require(false, bad.Name, "is not "+expected[bad.Type.Kind()])
-		}
-		return s, errors.Join(errs...)
+	if s.MetadataTries == 0 {
+		errs = append(errs, invalid("MetadataTries", errors.New(`"0" is less than 1`)))
 	}
-	require(s.MetadataURL == "" || isHTTP(s.MetadataURL), "MetadataURL", "is not a URL that starts with http://")
-	require(s.MetadataTries > 0, "MetadataTries", "is less than 1")
-	require(strings.HasPrefix(s.ProbesPath, "/"), "ProbesPath", "does not start with /")
+	if !strings.HasPrefix(s.ProbesPath, "/") {
+		errs = append(errs, invalid("ProbesPath", fmt.Errorf("%q does not start with /", s.ProbesPath)))
+	}
 	return s, errors.Join(errs...)
+}
+
+func invalid(field string, err error) error {
+	return fmt.Errorf("setting %s: %w", envconfig.Variable[Settings](field), err)
 }
 
 func isHTTP(text string) bool {

@@ -49,7 +49,7 @@ func TestASettingsFileIsReadAsPeopleSaveIt(t *testing.T) {
 			if !strings.Contains(fmt.Sprint(err), complaint) {
 				t.Errorf("%q: %v", text, err)
 			}
-		} else if s, _ := Load(os.Environ()); err != nil || !s.DryRun || s.LogLevel != slog.LevelDebug {
+		} else if s, _ := Load(os.Environ()); err != nil || !s.DryRun || s.LogLevel.Level != slog.LevelDebug {
 			t.Errorf("%q: %+v, %v", text, s, err)
 		}
 	}

@@ -26,11 +26,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge/types"
 	"github.com/aws/smithy-go"
-	"github.com/cenkalti/backoff/v5"
+
+	"lastcall/internal/retry"
+	"lastcall/internal/shim/wire"
 )
 
 const (
-	source     = "lastcall.imds-shim"
 	putTimeout = 3 * time.Second
 	// identityTask is the name under which failures to find the ARN are kept.
 	identityTask = "IDENTITY"
@@ -63,15 +64,15 @@ func Run(ctx context.Context, s Settings, logs io.Writer) error {
 func (s *shim) run(ctx context.Context, cfg aws.Config) {
 	defer s.running.Wait()
 	s.serve(ctx)
-	if !s.persist(ctx, identityTask, time.Second, func() (err error) {
-		s.self, err = identify(ctx, s.imds)
+	if err := s.retry(ctx, identityTask, time.Second, func() (err error) {
+		s.self, err = instanceARN(ctx, s.imds)
 		return err
-	}) {
+	}); err != nil {
 		return
 	}
 	s.bus = eventbridge.NewFromConfig(cfg, func(o *eventbridge.Options) {
 		o.Region = s.self.Region
-		o.Retryer = aws.NopRetryer{} // persist does it, and for failed entries too.
+		o.Retryer = aws.NopRetryer{} // deliver retries, and for failed entries too.
 	})
 	s.log.Info("watching", "instance", s.self.String(), "dry-run", s.settings.DryRun)
 	// Each has its own goroutine, so a path that hangs delays no other.
@@ -81,24 +82,24 @@ func (s *shim) run(ctx context.Context, cfg aws.Config) {
 	<-ctx.Done()
 }
 
-// watch starts a delivery for each new notice, and calls it off if IMDS
+// watch starts a delivery for each new notice, and cancels it if IMDS
 // withdraws the notice. While IMDS fails, deliveries carry on.
 func (s *shim) watch(ctx context.Context, m monitor) {
-	standing := map[report]context.CancelFunc{}
-	for ticks := time.Tick(m.every); ctx.Err() == nil; {
+	deliveries := map[report]context.CancelFunc{}
+	for ticks := time.Tick(m.interval); ctx.Err() == nil; {
 		reports, err := s.poll(ctx, m)
-		s.status.note(ctx, m.name, err)
-		for id, callOff := range standing {
-			if err == nil && !slices.ContainsFunc(reports, func(r report) bool { return r.identity() == id }) {
-				callOff()
-				delete(standing, id)
+		s.status.record(ctx, m.name, err)
+		for id, cancel := range deliveries {
+			if err == nil && !slices.ContainsFunc(reports, func(r report) bool { return identity(r) == id }) {
+				cancel()
+				delete(deliveries, id)
 			}
 		}
 		for _, r := range reports {
-			if standing[r.identity()] == nil {
-				ctx, callOff := context.WithCancel(ctx)
-				standing[r.identity()] = callOff
-				s.running.Go(func() { s.deliver(ctx, r, 10*m.every) })
+			if deliveries[identity(r)] == nil {
+				ctx, cancel := context.WithCancel(ctx)
+				deliveries[identity(r)] = cancel
+				s.running.Go(func() { s.deliver(ctx, r, 10*m.interval) })
 			}
 		}
 		select {
@@ -120,8 +121,8 @@ func (s *shim) poll(ctx context.Context, m monitor) ([]report, error) {
 	return reports, nil
 }
 
-func (s *shim) deliver(ctx context.Context, r report, longestPause time.Duration) {
-	r.Version = 1
+func (s *shim) deliver(ctx context.Context, r report, maxPause time.Duration) {
+	r.Version = wire.Version
 	detail, err := json.Marshal(r)
 	if err != nil {
 		s.log.Error("notice dropped", "kind", r.Kind, "error", err)
@@ -133,12 +134,12 @@ func (s *shim) deliver(ctx context.Context, r report, longestPause time.Duration
 		return
 	}
 	task := "PUT_EVENTS/" + r.Kind
-	defer s.status.forget(task)
-	if s.persist(ctx, task, longestPause, func() error {
+	defer s.status.clear(task)
+	if err := s.retry(ctx, task, maxPause, func() error {
 		err := s.put(ctx, string(detail))
 		s.status.countReport(err)
 		return err
-	}) {
+	}); err == nil {
 		log.Info("notice reported")
 	}
 }
@@ -148,7 +149,7 @@ func (s *shim) put(ctx context.Context, detail string) error {
 	defer cancel()
 	// The detail type is the one field that IAM can pin to the caller.
 	out, err := s.bus.PutEvents(ctx, &eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{
-		{Source: new(source), DetailType: new(s.self.String()), Detail: &detail},
+		{Source: new(wire.Source), DetailType: new(s.self.String()), Detail: &detail},
 	}})
 	if _, refused := errors.AsType[smithy.APIError](err); refused {
 		// The credentials may have been rotated or revoked.
@@ -167,14 +168,11 @@ func (s *shim) put(ctx context.Context, detail string) error {
 	return nil
 }
 
-// persist tries until it succeeds or ctx ends, and says whether it succeeded.
-func (s *shim) persist(ctx context.Context, task string, longestPause time.Duration, try func() error) bool {
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval, pauses.MaxInterval = 100*time.Millisecond, longestPause
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := try()
-		s.status.note(ctx, task, err)
-		return struct{}{}, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
-	return err == nil
+// retry calls op until it succeeds or ctx ends, and records each result under task.
+func (s *shim) retry(ctx context.Context, task string, maxPause time.Duration, op func() error) error {
+	return retry.Policy{Min: 50 * time.Millisecond, Max: maxPause / 2}.Do(ctx, func(ctx context.Context) error {
+		err := op()
+		s.status.record(ctx, task, err)
+		return err
+	})
 }

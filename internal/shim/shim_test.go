@@ -240,7 +240,7 @@ func TestAFaultShowsInHealthAndLosesNoNotice(t *testing.T) {
 		{spot, answer(500, ""), "500"},
 		{spot, hang, "SPOT_ITN_MONITOR"},
 		{spot, answer(200, "{"), "decoding"},
-		{spot, answer(200, spotNotice+strings.Repeat(" ", maxAnswer)), "too large"},
+		{spot, answer(200, spotNotice+strings.Repeat(" ", maxResponse)), "too large"},
 		{"/latest/meta-data/services/partition", answer(404, ""), "only part"},
 		{"/latest/meta-data/iam/security-credentials/", answer(404, ""), "no EC2 IMDS role"},
 		{"/", hang, "deadline exceeded"},

@@ -11,22 +11,14 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
+
+	"lastcall/internal/logging"
 )
 
-// newLogger spells its keys and levels as NTH does.
 func newLogger(s Settings, w io.Writer) *slog.Logger {
-	options := &slog.HandlerOptions{Level: s.LogLevel, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-		switch a.Key {
-		case slog.MessageKey:
-			a.Key = "message"
-		case slog.LevelKey:
-			a.Value = slog.StringValue(strings.ToLower(a.Value.String()))
-		}
-		return a
-	}}
+	options := logging.Options(s.LogLevel.Level)
 	if s.JSONLogging {
 		return slog.New(slog.NewJSONHandler(w, options))
 	}
@@ -54,9 +46,9 @@ func newStatus(log *slog.Logger) *status {
 
 const starting = "no answer from IMDS yet"
 
-// note records how a try ended. Of a run of failures only the first is logged
+// record logs and counts how a try ended. Of a run of failures only the first is logged
 // as an error, so an outage does not fill the node's journal.
-func (s *status) note(ctx context.Context, task string, err error) {
+func (s *status) record(ctx context.Context, task string, err error) {
 	if ctx.Err() != nil {
 		return
 	}
@@ -79,7 +71,7 @@ func (s *status) note(ctx context.Context, task string, err error) {
 	s.failures[task]++
 }
 
-func (s *status) forget(task string) {
+func (s *status) clear(task string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.failing, task)
@@ -122,7 +114,7 @@ func (s *status) health(w http.ResponseWriter, _ *http.Request) {
 		answer = map[string]any{"health": "degraded", "failing": failing}
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
-	_ = json.NewEncoder(w).Encode(answer) // The asker has left.
+	_ = json.NewEncoder(w).Encode(answer) // The client has disconnected.
 }
 
 // routes are handlers by exact path.

@@ -10,13 +10,13 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
-	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
-	"github.com/cenkalti/backoff/v5"
 
 	"lastcall/internal/config"
+	"lastcall/internal/retry"
 )
 
 const refreshAfter = 5 * time.Minute
@@ -43,11 +43,11 @@ func newSetting(field, plain, from string, cfg aws.Config, check func(string) er
 		defer cancel()
 		text, err := fetch(ctx)
 		if err != nil {
-			return "", finalIfRefused(fmt.Errorf("reading %s: %w", field, err))
+			return "", permanentIfRefused(fmt.Errorf("reading %s: %w", field, err))
 		}
 		text = strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF"))
 		if err := check(text); err != nil {
-			return "", backoff.Permanent(config.Invalid(field, err))
+			return "", retry.Permanent(config.Invalid(field, err))
 		}
 		return text, nil
 	}), nil
@@ -79,10 +79,10 @@ func store(from string, cfg aws.Config) (setting, error) {
 	return nil, errors.New("not the ARN of an SSM parameter or a Secrets Manager secret")
 }
 
-func finalIfRefused(err error) error {
+func permanentIfRefused(err error) error {
 	answer, ok := errors.AsType[*awshttp.ResponseError](err)
-	if ok && answer.HTTPStatusCode()/100 == 4 && !retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool() {
-		return backoff.Permanent(err)
+	if ok && answer.HTTPStatusCode()/100 == 4 && !awsretry.IsErrorThrottles(awsretry.DefaultThrottles).IsErrorThrottle(err).Bool() {
+		return retry.Permanent(err)
 	}
 	return err
 }
@@ -103,7 +103,7 @@ func cached(fetch setting) setting {
 		text, err := fetch(ctx)
 		if err == nil {
 			last.Store(&value{text, time.Now()})
-		} else if _, final := errors.AsType[*backoff.PermanentError](err); old != nil && !final {
+		} else if old != nil && !retry.IsPermanent(err) {
 			return old.text, nil
 		}
 		return text, err

@@ -18,9 +18,9 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/cenkalti/backoff/v5"
 
 	"lastcall/internal/config"
+	"lastcall/internal/retry"
 )
 
 const tryTimeout = 5 * time.Second
@@ -40,8 +40,8 @@ func New(s config.Webhook, cfg aws.Config) (*Sender, error) {
 	// A connection would not survive the freeze between invocations.
 	transport := &http.Transport{DisableKeepAlives: true}
 	// A redirect would take the headers to another host.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	sender := &Sender{header: http.Header{}, client: http.Client{Transport: transport, CheckRedirect: stay}}
+	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	sender := &Sender{header: http.Header{}, client: http.Client{Transport: transport, CheckRedirect: noRedirect}}
 	for name, value := range s.WebhookHeaders {
 		sender.header.Set(name, value)
 	}
@@ -61,7 +61,7 @@ func New(s config.Webhook, cfg aws.Config) (*Sender, error) {
 		}
 		transport.Proxy = http.ProxyURL(proxy)
 		transport.OnProxyConnectResponse = func(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
-			return verdict("the proxy", resp)
+			return checkStatus("the proxy", resp)
 		}
 	}
 	if err := errors.Join(badURL, badTemplate, badProxy); err != nil {
@@ -81,22 +81,14 @@ func parseURL(text string, schemes ...string) (*url.URL, error) {
 // Send posts the message. It tries until the post is taken, is refused for
 // good, or ctx ends.
 func (s *Sender) Send(ctx context.Context, m Message) error {
-	var last error
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := s.try(ctx, m)
-		// A try that ctx cut short says less than the one before it.
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		return struct{}{}, err
-	}, backoff.WithMaxElapsedTime(0))
-	if err != nil {
-		return fmt.Errorf("posting to the webhook: %w", last)
+	backoff := retry.Policy{Min: 250 * time.Millisecond, Max: 30 * time.Second}
+	if err := backoff.Do(ctx, func(ctx context.Context) error { return s.post(ctx, m) }); err != nil {
+		return fmt.Errorf("posting to the webhook: %w", err)
 	}
 	return nil
 }
 
-func (s *Sender) try(ctx context.Context, m Message) error {
+func (s *Sender) post(ctx context.Context, m Message) error {
 	address, err := s.url(ctx)
 	if err != nil {
 		return err
@@ -107,51 +99,50 @@ func (s *Sender) try(ctx context.Context, m Message) error {
 	}
 	body, err := render(text, m)
 	if err != nil {
-		return backoff.Permanent(err)
+		return retry.Permanent(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
-		return backoff.Permanent(discreet(err))
+		return retry.Permanent(redact(err))
 	}
 	req.Header = s.header.Clone()
 	resp, err := s.client.Do(req)
 	if err != nil {
-		return discreet(err)
+		return redact(err)
 	}
 	defer resp.Body.Close()
-	return verdict("the server", resp)
+	return checkStatus("the server", resp)
 }
 
-// A refusal is told by its status code alone, since a body can repeat the URL.
-type refusal struct{ error }
+// statusError gives the status code alone, since a body can repeat the URL.
+type statusError struct{ error }
 
-func (r refusal) Unwrap() error { return r.error }
+func (r statusError) Unwrap() error { return r.error }
 
-func verdict(who string, resp *http.Response) error {
+func checkStatus(who string, resp *http.Response) error {
 	code := resp.StatusCode
 	if code/100 == 2 {
 		return nil
 	}
 	err := fmt.Errorf("%s answered %d %s", who, code, http.StatusText(code))
 	if code < 500 && code != http.StatusRequestTimeout && code != http.StatusTooManyRequests {
-		return refusal{backoff.Permanent(err)}
+		return statusError{retry.Permanent(err)}
 	}
 	if seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")); seconds > 0 {
-		err = fmt.Errorf("%w, %w", err, backoff.RetryAfter(seconds))
+		err = retry.After(err, time.Duration(seconds)*time.Second)
 	}
-	return refusal{err}
+	return statusError{err}
 }
 
-// discreet says what went wrong in words of its own, because the network's
-// errors name hosts and addresses.
-func discreet(err error) error {
-	if r, ok := errors.AsType[refusal](err); ok {
+// redact replaces a network error, which names hosts and addresses, with its cause alone.
+func redact(err error) error {
+	if r, ok := errors.AsType[statusError](err); ok {
 		return r
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return backoff.Permanent(errors.New("the certificate is not trusted"))
+		return retry.Permanent(errors.New("the certificate is not trusted"))
 	}
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return errors.New("the host name does not resolve")
