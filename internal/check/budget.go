@@ -3,76 +3,65 @@ package check
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"lastcall/internal/drain"
 )
 
 // budget is a PodDisruptionBudget, trimmed, with a count of the pods that it selects.
 type budget struct {
-	namespace, name              string
-	selector                     labels.Selector
-	minAvailable, maxUnavailable *intstr.IntOrString
-	// expected is the controller's count of pods, and failure why it has none.
-	expected int
-	failure  string
+	*drain.Budget
+	// failure is why the controller has no count of its pods.
+	failure string
 
-	// Of the pods, a drain would move leaving, and replace some of those first.
-	pods, leaving, replaced int
+	// Of the pods, a drain would move leaving, and asking of those ask to be replaced first.
+	pods, leaving, asking int
+	// samples has an asking pod of each controller.
+	samples map[types.UID]*corev1.Pod
+	// declined is why one of them would not be replaced first.
+	declined error
 }
 
-// budgets files each under one label that it requires, so that a pod is matched
-// against few even in a namespace with thousands.
-type budgets map[shelf][]*budget
-
-// shelf has no key for the budgets that require no label.
-type shelf struct{ namespace, key, value string }
-
-func (index budgets) add(pdb *policyv1.PodDisruptionBudget) {
-	selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
-	if err != nil || pdb.Spec.Selector == nil {
-		return // It selects nothing.
-	}
-	b := &budget{
-		namespace: pdb.Namespace, name: pdb.Name, selector: selector,
-		minAvailable: pdb.Spec.MinAvailable, maxUnavailable: pdb.Spec.MaxUnavailable, expected: int(pdb.Status.ExpectedPods),
-	}
+func (c *census) addBudget(pdb *drain.Budget) {
+	b := &budget{Budget: &drain.Budget{ObjectMeta: metav1.ObjectMeta{Namespace: pdb.Namespace, Name: pdb.Name}, Spec: pdb.Spec}}
+	b.Status.ExpectedPods = pdb.Status.ExpectedPods
 	if c := meta.FindStatusCondition(pdb.Status.Conditions, policyv1.DisruptionAllowedCondition); c != nil && c.Reason == policyv1.SyncFailedReason {
 		b.failure = cmp.Or(c.Message, c.Reason)
 	}
-	emptiest := shelf{namespace: pdb.Namespace}
-	for key, value := range pdb.Spec.Selector.MatchLabels {
-		if s := (shelf{pdb.Namespace, key, value}); emptiest.key == "" || len(index[s]) < len(index[emptiest]) {
-			emptiest = s
-		}
-	}
-	index[emptiest] = append(index[emptiest], b)
+	c.budgets[b.Budget] = b
+	c.index.Add(b.Budget)
 }
 
-func (index budgets) of(pod *corev1.Pod) []*budget {
-	found := slices.Clone(index[shelf{namespace: pod.Namespace}])
-	for key, value := range pod.Labels {
-		found = append(found, index[shelf{pod.Namespace, key, value}]...)
+// addAsking keeps what replace.Assess reads of the pod.
+func (b *budget) addAsking(pod *corev1.Pod) {
+	b.asking++
+	if b.Status.ExpectedPods > 0 && b.whyShut(0) == "" {
+		return // It opens by itself, so no sample is needed.
 	}
-	return slices.DeleteFunc(found, func(b *budget) bool { return !b.selector.Matches(labels.Set(pod.Labels)) })
+	if b.samples == nil {
+		b.samples = map[types.UID]*corev1.Pod{}
+	}
+	sample := &corev1.Pod{ObjectMeta: pod.ObjectMeta, Spec: corev1.PodSpec{Volumes: pod.Spec.Volumes}}
+	sample.ManagedFields = nil
+	b.samples[ptr.Deref(metav1.GetControllerOfNoCopy(pod), metav1.OwnerReference{}).UID] = sample
 }
 
-func (index budgets) all() []*budget { return slices.Concat(slices.Collect(maps.Values(index))...) }
+// needsReplacing reports whether only replacement first would open the budget.
+func (b budget) needsReplacing() bool {
+	return b.leaving > 0 && b.asking == b.leaving && b.whyShut(0) != "" && b.whyShut(1) == ""
+}
 
-// whyShut says why the budget would allow no eviction even if every pod were healthy.
-func (b budget) whyShut() string {
-	total := cmp.Or(b.expected, b.pods)
-	// A replacement is one healthy pod more than the budget expects.
-	spare := 0
-	if b.replaced == b.leaving {
-		spare = 1
-	}
+// whyShut says why the budget would allow no eviction even if every pod were
+// healthy, and spare more besides.
+func (b budget) whyShut(spare int) string {
+	total := cmp.Or(int(b.Status.ExpectedPods), b.pods)
 	scaled := func(v *intstr.IntOrString) int {
 		n, _ := intstr.GetScaledValueFromIntOrPercent(v, total, true) // The API server has validated it.
 		return n
@@ -80,25 +69,30 @@ func (b budget) whyShut() string {
 	switch {
 	case b.failure != "":
 		return "Kubernetes cannot count its pods: " + b.failure
-	case b.maxUnavailable != nil && scaled(b.maxUnavailable)+spare == 0:
-		return "maxUnavailable is " + b.maxUnavailable.String()
-	case b.minAvailable != nil && scaled(b.minAvailable) >= total+spare:
-		return fmt.Sprintf("minAvailable is %s, and it has %s", b.minAvailable, count(total, "pod"))
-	case b.minAvailable == nil && b.maxUnavailable == nil:
+	case b.Spec.MaxUnavailable != nil && scaled(b.Spec.MaxUnavailable)+spare == 0:
+		return "maxUnavailable is " + b.Spec.MaxUnavailable.String()
+	case b.Spec.MinAvailable != nil && scaled(b.Spec.MinAvailable) >= total+spare:
+		return fmt.Sprintf("minAvailable is %s, and it has %s", b.Spec.MinAvailable, count(total, "pod"))
+	case b.Spec.MinAvailable == nil && b.Spec.MaxUnavailable == nil:
 		return "it has neither minAvailable nor maxUnavailable"
 	}
 	return ""
 }
 
 func (s Stack) judgeBudget(b budget) []Finding {
-	if b.leaving == 0 || b.whyShut() == "" {
+	why := b.whyShut(0)
+	if b.leaving == 0 || why == "" || b.needsReplacing() && b.declined == nil {
 		return nil
 	}
+	fix := "Let one pod go at a time, add a replica, or annotate a Deployment's pods lastcall/replace-first=true."
+	if b.declined != nil {
+		why, fix = why+", and "+b.declined.Error(), "Let one pod go at a time, add a replica, or remove what keeps it from being replaced first."
+	}
 	return []Finding{{
-		Severity: Warning, Rule: "budget-never-opens", Subject: "budget " + b.namespace + "/" + b.name,
-		Problem: "It can never allow an eviction: " + b.whyShut() + ". " + s.fateOfBlocked(),
-		Fix:     "Let one pod go at a time, add a replica, or annotate a Deployment's pods lastcall/replace-first=true.",
-		Command: command("kubectl", "--namespace="+b.namespace, "edit", "poddisruptionbudget", b.name),
+		Severity: Warning, Rule: "budget-never-opens", Subject: "budget " + b.Namespace + "/" + b.Name,
+		Problem: "It can never allow an eviction: " + why + ". " + s.fateOfBlocked(),
+		Fix:     fix,
+		Command: command("kubectl", "--namespace="+b.Namespace, "edit", "poddisruptionbudget", b.Name),
 	}}
 }
 

@@ -2,11 +2,12 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
@@ -14,12 +15,13 @@ import (
 	"lastcall/internal/replace"
 )
 
-// census counts a cluster's pods as they go by, and keeps none of them.
+// census counts a cluster's pods as they go by, and keeps only samples.
 type census struct {
 	Stack
 	// spot has the nodes that are ours, and says which are spot instances.
 	spot    map[string]bool
-	budgets budgets
+	index   drain.BudgetIndex
+	budgets map[*drain.Budget]*budget
 	// optedIn namespaces have the annotation, and asking ones have it or pods that do.
 	optedIn, asking map[string]bool
 
@@ -47,7 +49,8 @@ func tally[K comparable](samples map[K]*sample, key K, first sample) {
 
 func newCensus(s Stack, cluster string, nodes []node) *census {
 	c := &census{
-		Stack: s, spot: map[string]bool{}, budgets: budgets{}, optedIn: map[string]bool{}, asking: map[string]bool{},
+		Stack: s, spot: map[string]bool{}, index: drain.BudgetIndex{}, budgets: map[*drain.Budget]*budget{},
+		optedIn: map[string]bool{}, asking: map[string]bool{},
 		slow: map[string]*sample{}, contested: map[overlap]*sample{},
 	}
 	for _, n := range nodes {
@@ -59,11 +62,12 @@ func newCensus(s Stack, cluster string, nodes []node) *census {
 }
 
 func (r *run) inspectWorkloads(ctx context.Context, client *cluster.Client, nodes []node) {
-	c := newCensus(r.stack, client.Name, nodes)
+	c, replacer := newCensus(r.stack, client.Name, nodes), replace.New(client)
 	r.unchecked(ctx, client.Name, "namespaces", scan(ctx, r, client, cluster.Namespaces, c.addNamespace))
-	r.unchecked(ctx, client.Name, "budgets", scan(ctx, r, client, cluster.Budgets, c.budgets.add))
+	r.unchecked(ctx, client.Name, "budgets", scan(ctx, r, client, cluster.Budgets, c.addBudget))
 	err := scan(ctx, r, client, cluster.Pods, c.addPod)
 	r.unchecked(ctx, client.Name, "pods", err)
+	r.unchecked(ctx, client.Name, "replacements", c.assess(func(pod *corev1.Pod) error { return replacer.Assess(ctx, pod) }))
 	r.add(client.Name, c.judge(err == nil)...)
 	r.inspectBindings(ctx, client, c.asking)
 }
@@ -78,9 +82,9 @@ func (c *census) addPod(pod *corev1.Pod) {
 	if asks, _ := replace.Asks(pod); asks {
 		c.asking[pod.Namespace] = true
 	}
-	covering := c.budgets.of(pod)
+	covering := c.index.Of(pod)
 	for _, b := range covering {
-		b.pods++
+		c.budgets[b].pods++
 	}
 	unhurried := drain.Schedule{Drain: c.Settings.Drain}
 	spot, ours := c.spot[pod.Spec.NodeName]
@@ -89,10 +93,11 @@ func (c *census) addPod(pod *corev1.Pod) {
 	}
 
 	var names []string
-	for _, b := range covering {
-		names = append(names, b.name)
-		if b.leaving++; c.isReplacedFirst(pod) {
-			b.replaced++
+	for _, pdb := range covering {
+		names = append(names, pdb.Name)
+		b := c.budgets[pdb]
+		if b.leaving++; replace.Wants(pod, c.optedIn[pod.Namespace]) {
+			b.addAsking(pod)
 		}
 	}
 	if len(names) > 1 {
@@ -106,17 +111,33 @@ func (c *census) addPod(pod *corev1.Pod) {
 	}
 }
 
-func (c *census) isReplacedFirst(pod *corev1.Pod) bool {
-	asks, set := replace.Asks(pod)
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return (asks || !set && c.optedIn[pod.Namespace]) && owner != nil && owner.Kind == "ReplicaSet"
+// assess asks whether pods can be replaced first, only where a budget depends on it.
+func (c *census) assess(canReplace func(*corev1.Pod) error) error {
+	var calls errgroup.Group
+	calls.SetLimit(reviewCalls)
+	for _, b := range c.budgets {
+		if !b.needsReplacing() {
+			continue
+		}
+		calls.Go(func() error {
+			for _, pod := range b.samples {
+				if err := canReplace(pod); errors.Is(err, replace.ErrDeclined) {
+					b.declined = err
+				} else if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return calls.Wait()
 }
 
 // judge is told whether every pod was seen. If not, only the controller's count
 // of a budget's pods can be trusted.
 func (c *census) judge(complete bool) (findings []Finding) {
-	for _, b := range c.budgets.all() {
-		if complete || b.expected > 0 {
+	for _, b := range c.budgets {
+		if complete || b.Status.ExpectedPods > 0 {
 			findings = append(findings, c.judgeBudget(*b)...)
 		}
 	}

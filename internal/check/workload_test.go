@@ -67,28 +67,29 @@ func TestWorkloadsThatADrainCannotMoveWellAreFindings(t *testing.T) {
 		pods       int
 		edits      []podEdit
 		env        string
+		declined   error
 		want, text string
 	}{
-		"one may go":                {budgets: []*pdb{budgetOf("a", "", "1")}},
-		"a percentage rounds up":    {budgets: []*pdb{budgetOf("a", "", "1%")}},
-		"none may go":               {budgets: []*pdb{budgetOf("a", "", "0")}, want: never, text: "budget shop/a"},
-		"none, as a percentage":     {budgets: []*pdb{budgetOf("a", "", "0%")}, want: never},
-		"the only replica stays":    {budgets: []*pdb{budgetOf("a", "1", "")}, want: never, text: "minAvailable is 1, and it has 1 pod."},
-		"a spare replica":           {budgets: []*pdb{budgetOf("a", "1", "")}, pods: 2},
-		"80% of four is four":       {budgets: []*pdb{budgetOf("a", "80%", "")}, pods: 4, want: never},
-		"80% of five is four":       {budgets: []*pdb{budgetOf("a", "80%", "")}, pods: 5},
-		"no limit at all":           {budgets: []*pdb{budgetOf("a", "", "")}, want: never},
-		"closed only for now":       {budgets: []*pdb{budgetOf("a", "1", "", func(b *pdb) { b.Status.ExpectedPods = 3 })}},
-		"a replacement opens it":    {budgets: []*pdb{budgetOf("a", "1", "")}, edits: []podEdit{asking}},
-		"but not for a StatefulSet": {budgets: []*pdb{budgetOf("a", "1", "")}, edits: []podEdit{asking, ownedBy("StatefulSet")}, want: never},
-		"nor if it needs two more":  {budgets: []*pdb{budgetOf("a", "2", "")}, edits: []podEdit{asking}, want: never},
-		"on another's node":         {budgets: []*pdb{budgetOf("a", "", "0")}, edits: []podEdit{on("karpenter")}},
-		"of pods that stay":         {budgets: []*pdb{budgetOf("a", "", "0")}, edits: []podEdit{ownedBy("DaemonSet")}},
-		"with no override":          {budgets: []*pdb{budgetOf("a", "", "0")}, env: "OVERRIDE_BUDGETS=false", want: never, text: "ends with the machine"},
-		"in another namespace":      {budgets: []*pdb{budgetOf("a", "", "0", func(b *pdb) { b.Namespace = "other" })}},
-		"no selector selects none":  {budgets: []*pdb{budgetOf("a", "", "0", selects(nil))}},
-		"an empty one selects all":  {budgets: []*pdb{budgetOf("a", "", "0", selects(&metav1.LabelSelector{}))}, want: never},
-		"every label must match":    {budgets: []*pdb{budgetOf("a", "", "0", func(b *pdb) { b.Spec.Selector.MatchLabels["tier"] = "db" })}},
+		"one may go":               {budgets: []*pdb{budgetOf("a", "", "1")}},
+		"a percentage rounds up":   {budgets: []*pdb{budgetOf("a", "", "1%")}},
+		"none may go":              {budgets: []*pdb{budgetOf("a", "", "0")}, want: never, text: "budget shop/a"},
+		"none, as a percentage":    {budgets: []*pdb{budgetOf("a", "", "0%")}, want: never},
+		"the only replica stays":   {budgets: []*pdb{budgetOf("a", "1", "")}, want: never, text: "minAvailable is 1, and it has 1 pod."},
+		"a spare replica":          {budgets: []*pdb{budgetOf("a", "1", "")}, pods: 2},
+		"80% of four is four":      {budgets: []*pdb{budgetOf("a", "80%", "")}, pods: 4, want: never},
+		"80% of five is four":      {budgets: []*pdb{budgetOf("a", "80%", "")}, pods: 5},
+		"no limit at all":          {budgets: []*pdb{budgetOf("a", "", "")}, want: never},
+		"closed only for now":      {budgets: []*pdb{budgetOf("a", "1", "", func(b *pdb) { b.Status.ExpectedPods = 3 })}},
+		"a replacement opens it":   {budgets: []*pdb{budgetOf("a", "1", "")}, edits: []podEdit{asking}},
+		"unless it is declined":    {budgets: []*pdb{budgetOf("a", "1", "")}, edits: []podEdit{asking}, declined: replace.ErrDeclined, want: never, text: "was declined"},
+		"nor if it needs two more": {budgets: []*pdb{budgetOf("a", "2", "")}, edits: []podEdit{asking}, want: never},
+		"on another's node":        {budgets: []*pdb{budgetOf("a", "", "0")}, edits: []podEdit{on("karpenter")}},
+		"of pods that stay":        {budgets: []*pdb{budgetOf("a", "", "0")}, edits: []podEdit{ownedBy("DaemonSet")}},
+		"with no override":         {budgets: []*pdb{budgetOf("a", "", "0")}, env: "OVERRIDE_BUDGETS=false", want: never, text: "ends with the machine"},
+		"in another namespace":     {budgets: []*pdb{budgetOf("a", "", "0", func(b *pdb) { b.Namespace = "other" })}},
+		"no selector selects none": {budgets: []*pdb{budgetOf("a", "", "0", selects(nil))}},
+		"an empty one selects all": {budgets: []*pdb{budgetOf("a", "", "0", selects(&metav1.LabelSelector{}))}, want: never},
+		"every label must match":   {budgets: []*pdb{budgetOf("a", "", "0", func(b *pdb) { b.Spec.Selector.MatchLabels["tier"] = "db" })}},
 		"the controller has failed": {
 			budgets: []*pdb{budgetOf("a", "", "1", func(b *pdb) {
 				b.Status.Conditions = []metav1.Condition{{Type: "DisruptionAllowed", Reason: "SyncFailed", Message: "no scale subresource"}}
@@ -107,10 +108,13 @@ func TestWorkloadsThatADrainCannotMoveWellAreFindings(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			census := emptyCensus(stack(t, c.env))
 			for _, b := range c.budgets {
-				census.budgets.add(b)
+				census.addBudget(b)
 			}
 			for range max(c.pods, 1) {
 				census.addPod(podOf(c.edits...))
+			}
+			if err := census.assess(func(*corev1.Pod) error { return c.declined }); err != nil {
+				t.Fatal(err)
 			}
 			expect(t, census.judge(true), c.want, c.text)
 		})
@@ -119,7 +123,7 @@ func TestWorkloadsThatADrainCannotMoveWellAreFindings(t *testing.T) {
 
 func TestHalfACountOfPodsCondemnsNoBudget(t *testing.T) {
 	c := emptyCensus(stack(t))
-	c.budgets.add(budgetOf("a", "1", ""))
+	c.addBudget(budgetOf("a", "1", ""))
 	c.addPod(podOf())
 	expect(t, c.judge(false), "", "")
 }
@@ -131,18 +135,5 @@ func TestANamespaceAsksByItselfOrByAPod(t *testing.T) {
 	c.addPod(podOf(asking))
 	if got := slices.Sorted(maps.Keys(c.asking)); !slices.Equal(got, []string{"billing", "shop"}) {
 		t.Errorf("these ask: %v", got)
-	}
-}
-
-func TestAPodIsMatchedAgainstFewOfThousandsOfBudgets(t *testing.T) {
-	index := budgets{}
-	for i := range 2000 {
-		index.add(budgetOf("a", "", "1", func(b *pdb) { b.Spec.Selector.MatchLabels["shard"] = fmt.Sprint(i) }))
-	}
-	if shared := len(index[shelf{"shop", "app", "web"}]); shared > 1 {
-		t.Errorf("%d budgets are filed under the label that all share", shared)
-	}
-	if found := index.of(podOf(func(p *corev1.Pod) { p.Labels["shard"] = "7" })); len(found) != 1 {
-		t.Errorf("found %d budgets, want 1", len(found))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,8 +27,14 @@ import (
 )
 
 const (
+	// callTimeout bounds a read.
 	callTimeout = 10 * time.Second
-	// maxInFlight bounds the calls to one cluster, watches aside.
+	// WriteTimeout outlasts admission: the API server gives a webhook up to 30 s,
+	// and a whole write 34 s.
+	WriteTimeout = 36 * time.Second
+	// Hanging is when a write is taken to wait in a webhook, and no longer counts as load.
+	Hanging = 3 * time.Second
+	// maxInFlight bounds the evictions in one cluster, and again its other calls, watches aside.
 	maxInFlight = 128
 )
 
@@ -49,6 +56,7 @@ var (
 	Pods        = Resource[*corev1.Pod]{corev1.SchemeGroupVersion, "pods"}
 	Namespaces  = Resource[*corev1.Namespace]{corev1.SchemeGroupVersion, "namespaces"}
 	Claims      = Resource[*corev1.PersistentVolumeClaim]{corev1.SchemeGroupVersion, "persistentvolumeclaims"}
+	Services    = Resource[*corev1.Service]{corev1.SchemeGroupVersion, "services"}
 	Events      = Resource[*corev1.Event]{corev1.SchemeGroupVersion, "events"}
 	Budgets     = Resource[*policyv1.PodDisruptionBudget]{policyv1.SchemeGroupVersion, "poddisruptionbudgets"}
 	Attachments = Resource[*storagev1.VolumeAttachment]{storagev1.SchemeGroupVersion, "volumeattachments"}
@@ -73,6 +81,7 @@ type Client struct {
 	http      *http.Client
 	transport *transport
 	inFlight  chan struct{}
+	evicting  chan struct{}
 
 	mu     sync.Mutex
 	shared map[string]*following
@@ -95,8 +104,8 @@ func (p *Pool) connect(name, endpoint, caData string) (*Client, error) {
 // NewClient sends every call to the endpoint through a transport that signs it in.
 func NewClient(name string, endpoint *url.URL, transport http.RoundTripper) *Client {
 	return &Client{
-		Name: name, Endpoint: endpoint.String(), base: endpoint,
-		http: &http.Client{Transport: transport}, inFlight: make(chan struct{}, maxInFlight), shared: map[string]*following{},
+		Name: name, Endpoint: endpoint.String(), base: endpoint, http: &http.Client{Transport: transport},
+		inFlight: make(chan struct{}, maxInFlight), evicting: make(chan struct{}, maxInFlight), shared: map[string]*following{},
 	}
 }
 
@@ -114,15 +123,27 @@ func (r Resource[T]) request(c *Client, method, namespace string) *rest.Request 
 		SetHeader("User-Agent", "lastcall").Verb(method).NamespaceIfScoped(namespace, namespace != "").Resource(r.plural)
 }
 
-// do sends a request as soon as there is room for it.
+// do sends a read.
 func (c *Client) do(ctx context.Context, request *rest.Request) (runtime.Object, error) {
+	return send(ctx, request, c.inFlight, callTimeout, callTimeout)
+}
+
+// write sends a request that passes admission.
+func (c *Client) write(ctx context.Context, request *rest.Request) (runtime.Object, error) {
+	return send(ctx, request, c.inFlight, Hanging, WriteTimeout)
+}
+
+// send waits for one of the slots, and keeps it until the answer or for hold.
+func send(ctx context.Context, request *rest.Request, slots chan struct{}, hold, timeout time.Duration) (runtime.Object, error) {
 	select {
-	case c.inFlight <- struct{}{}:
-		defer func() { <-c.inFlight }()
+	case slots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	release := sync.OnceFunc(func() { <-slots })
+	defer release()
+	defer time.AfterFunc(hold, release).Stop()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	result := request.Do(ctx)
 	if err := result.Error(); err != nil {
@@ -134,8 +155,7 @@ func (c *Client) do(ctx context.Context, request *rest.Request) (runtime.Object,
 	return result.Get()
 }
 
-func (r Resource[T]) one(ctx context.Context, c *Client, request *rest.Request) (T, error) {
-	object, err := c.do(ctx, request)
+func (r Resource[T]) one(object runtime.Object, err error) (T, error) {
 	item, ok := object.(T)
 	if err == nil && !ok {
 		err = fmt.Errorf("expected one of %s, got %T", r.plural, object)
@@ -144,15 +164,28 @@ func (r Resource[T]) one(ctx context.Context, c *Client, request *rest.Request) 
 }
 
 func (r Resource[T]) Get(ctx context.Context, c *Client, namespace, name string) (T, error) {
-	return r.one(ctx, c, r.request(c, http.MethodGet, namespace).Name(name))
+	return r.one(c.do(ctx, r.request(c, http.MethodGet, namespace).Name(name)))
 }
 
 func (r Resource[T]) Create(ctx context.Context, c *Client, item T) (T, error) {
-	return r.one(ctx, c, r.request(c, http.MethodPost, item.GetNamespace()).Body(item))
+	return r.one(c.write(ctx, r.request(c, http.MethodPost, item.GetNamespace()).Body(item)))
 }
 
 // Patch applies a JSON merge patch.
 func (r Resource[T]) Patch(ctx context.Context, c *Client, item T, patch []byte) (T, error) {
-	return r.one(ctx, c, r.request(c, http.MethodPatch, item.GetNamespace()).Name(item.GetName()).
-		SetHeader("Content-Type", string(types.MergePatchType)).Body(patch))
+	return r.one(c.write(ctx, r.request(c, http.MethodPatch, item.GetNamespace()).Name(item.GetName()).
+		SetHeader("Content-Type", string(types.MergePatchType)).Body(patch)))
+}
+
+// IsAdmission reports whether a webhook or an admission policy turned a write
+// down, or a webhook that must be asked could not be. Those choose their own
+// status code, so only the API server's wording tells.
+func IsAdmission(err error) bool {
+	return IsDenied(err) || err != nil && strings.Contains(err.Error(), "failed calling webhook")
+}
+
+// IsRefusal reports whether a call was turned down by admission, RBAC or
+// validation, so that an early retry would get the same answer.
+func IsRefusal(err error) bool {
+	return IsAdmission(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsInvalid(err)
 }

@@ -176,7 +176,7 @@ func (c *Client) UpdateNode(ctx context.Context, was, changed *corev1.Node) (*co
 
 // TryUpdateNode is UpdateNode as a dry run, which admission sees as a real write.
 func (c *Client) TryUpdateNode(ctx context.Context, was, changed *corev1.Node) error {
-	_, err := c.do(ctx, Nodes.request(c, http.MethodPatch, "").Name(was.Name).Param("dryRun", metav1.DryRunAll).
+	_, err := c.write(ctx, Nodes.request(c, http.MethodPatch, "").Name(was.Name).Param("dryRun", metav1.DryRunAll).
 		SetHeader("Content-Type", string(types.MergePatchType)).Body(nodePatch(was, changed)))
 	return err
 }

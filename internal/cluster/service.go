@@ -7,13 +7,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-var services = Resource[*corev1.Service]{corev1.SchemeGroupVersion, "services"}
-
 // LocalServices returns the Services that send outside traffic only to pods on
 // the node that receives it. Without the right to list them there are none, and
 // so before Kubernetes 1.31, which cannot select them by type.
 func (c *Client) LocalServices(ctx context.Context) ([]*corev1.Service, error) {
-	found, err := services.List(ctx, c, Query[*corev1.Service]{Fields: "spec.type!=ClusterIP", Quick: true, Keep: func(s *corev1.Service) bool {
+	found, err := Services.List(ctx, c, Query[*corev1.Service]{Fields: "spec.type!=ClusterIP", Quick: true, Keep: func(s *corev1.Service) bool {
 		return s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && len(s.Spec.Selector) > 0
 	}})
 	if apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
@@ -56,10 +57,9 @@ func newTransport(name, caData string, signer *sts.Client) (*transport, error) {
 			ForceAttemptHTTP2:   true,
 			// A connection can die unheard while the sandbox is frozen, and a watch on it
 			// would look like a quiet cluster.
-			HTTP2:                 &http.HTTP2Config{SendPingTimeout: 3 * time.Second, PingTimeout: 4 * time.Second},
-			IdleConnTimeout:       5 * time.Minute,
-			ResponseHeaderTimeout: callTimeout,
-			DisableCompression:    true,
+			HTTP2:              &http.HTTP2Config{SendPingTimeout: 3 * time.Second, PingTimeout: 4 * time.Second},
+			IdleConnTimeout:    5 * time.Minute,
+			DisableCompression: true,
 		},
 	}, nil
 }
@@ -88,7 +88,14 @@ func (t *transport) send(r *http.Request, refused string) (*http.Response, strin
 	if err != nil {
 		return nil, "", fmt.Errorf("signing a token: %w", err)
 	}
-	r = r.Clone(r.Context())
+	ctx := r.Context()
+	if r.URL.Query().Has("watch") {
+		// A watch has no time limit, but its start has.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer time.AfterFunc(callTimeout, cancel).Stop()
+	}
+	r = r.Clone(ctx)
 	r.Header.Set("Authorization", "Bearer "+bearer)
 	response, err := t.next.RoundTrip(r)
 	return response, bearer, err

@@ -29,12 +29,14 @@ type Query[T Object] struct {
 	Keep func(T) bool
 	// Quick reads the server's cache as it is. A consistent read takes 100 ms longer.
 	Quick bool
+	// ManagedFields keeps those of other managers too, which are most of an object's size.
+	ManagedFields bool
 	// Shared, if set, names a query that many drains follow at once.
 	Shared string
 }
 
 func (q Query[T]) keeps(item T) bool {
-	item.SetManagedFields(slices.DeleteFunc(item.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return f.Manager != fieldManager }))
+	item.SetManagedFields(slices.DeleteFunc(item.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return !q.ManagedFields && f.Manager != fieldManager }))
 	return q.Keep == nil || q.Keep(item)
 }
 

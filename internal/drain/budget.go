@@ -3,6 +3,7 @@ package drain
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -13,80 +14,135 @@ import (
 // Budget is a PodDisruptionBudget.
 type Budget = policyv1.PodDisruptionBudget
 
-// budgetIndex finds a pod's budgets. It only saves and times calls: whether a
-// pod may leave is for the API server to say.
-type budgetIndex map[string][]selecting
+// BudgetIndex finds a pod's budgets. It files each under one label that it
+// requires, so that a pod is matched against few even among thousands.
+type BudgetIndex map[labelKey][]indexedBudget
 
-type selecting struct {
+// labelKey has only a namespace for the budgets that require no label.
+type labelKey struct{ namespace, key, value string }
+
+type indexedBudget struct {
 	*Budget
 	selector labels.Selector
 }
 
-func indexBudgets(budgets []*Budget, pods []*corev1.Pod) budgetIndex {
-	index := budgetIndex{}
+// Add ignores a budget that selects nothing.
+func (index BudgetIndex) Add(b *Budget) {
+	selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
+	if err != nil || b.Spec.Selector == nil {
+		return
+	}
+	emptiest := labelKey{namespace: b.Namespace}
+	for key, value := range b.Spec.Selector.MatchLabels {
+		if k := (labelKey{b.Namespace, key, value}); emptiest.key == "" || len(index[k]) < len(index[emptiest]) {
+			emptiest = k
+		}
+	}
+	index[emptiest] = append(index[emptiest], indexedBudget{b, selector})
+}
+
+// Of returns the budgets that select the pod, by name.
+func (index BudgetIndex) Of(pod *corev1.Pod) (found Budgets) {
+	search := func(key, value string) {
+		for _, b := range index[labelKey{pod.Namespace, key, value}] {
+			if b.selector.Matches(labels.Set(pod.Labels)) {
+				found = append(found, b.Budget)
+			}
+		}
+	}
+	search("", "")
+	for key, value := range pod.Labels {
+		search(key, value)
+	}
+	slices.SortFunc(found, func(a, b *Budget) int { return strings.Compare(a.Name, b.Name) })
+	return found
+}
+
+// guarding leaves out a Pending pod, which the API evicts whatever its budgets say.
+func (index BudgetIndex) guarding(pod *corev1.Pod) Budgets {
+	if pod.Status.Phase == corev1.PodPending {
+		return nil
+	}
+	return index.Of(pod)
+}
+
+// indexBudgets indexes only the pods' namespaces.
+func indexBudgets(budgets []*Budget, pods []*corev1.Pod) BudgetIndex {
+	index, needed := BudgetIndex{}, map[string]bool{}
 	for _, pod := range pods {
-		index[pod.Namespace] = nil
+		needed[pod.Namespace] = true
 	}
 	for _, b := range budgets {
-		if others, needed := index[b.Namespace]; needed {
-			if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
-				index[b.Namespace] = append(others, selecting{b, selector})
-			}
+		if needed[b.Namespace] {
+			index.Add(b)
 		}
 	}
 	return index
 }
 
-// cover is the budgets that have a say in one pod's eviction.
-type cover []*Budget
+// Budgets are those of one pod.
+type Budgets []*Budget
 
-func (index budgetIndex) of(pod *corev1.Pod) (c cover) {
-	if pod.Status.Phase == corev1.PodPending {
-		return nil
-	}
-	for _, b := range index[pod.Namespace] {
-		if b.selector.Matches(labels.Set(pod.Labels)) {
-			c = append(c, b.Budget)
-		}
-	}
-	slices.SortFunc(c, func(a, b *Budget) int { return strings.Compare(a.Name, b.Name) })
-	return c
-}
-
-func (c cover) join(text func(*Budget) string) string {
-	if len(c) == 0 {
-		return ""
-	}
-	parts := make([]string, len(c))
-	for i, b := range c {
+func (budgets Budgets) join(text func(*Budget) string) string {
+	parts := make([]string, len(budgets))
+	for i, b := range budgets {
 		parts[i] = text(b)
 	}
 	return strings.Join(parts, ", ")
 }
 
-func (c cover) String() string {
-	return c.join(func(b *Budget) string { return b.Namespace + "/" + b.Name })
+func (budgets Budgets) String() string {
+	return budgets.join(func(b *Budget) string { return b.Namespace + "/" + b.Name })
 }
 
-// version changes whenever one of the budgets does.
-func (c cover) version() string {
-	return c.join(func(b *Budget) string { return b.ResourceVersion })
+// closed predicts that the API refuses the pod's eviction. One that is not Ready
+// may be let through a budget that allows no disruption.
+func (budgets Budgets) closed(pod *corev1.Pod) bool {
+	return len(budgets) > 1 || len(budgets) == 1 && IsReady(pod) && !isOpen(budgets[0])
 }
 
-// blocks says why asking for the pod's eviction is pointless now, or returns "".
-// A pod that is not Ready may be let through a closed budget, so it must ask.
-func (c cover) blocks(pod *corev1.Pod) string {
-	switch {
-	case len(c) > 1:
-		return "the API evicts no pod with several budgets: " + c.String()
-	case len(c) == 1 && IsReady(pod) && !isOpen(c[0]):
-		return c.refusal()
+func (budgets Budgets) refusal() string {
+	if len(budgets) > 1 {
+		return "the API evicts no pod with several budgets: " + budgets.String()
 	}
-	return ""
+	return "budget " + budgets.String() + " allows no disruption"
 }
-
-func (c cover) refusal() string { return "budget " + c.String() + " allows no disruption" }
 
 func isOpen(b *Budget) bool {
 	return b.Status.DisruptionsAllowed > 0 && b.Status.ObservedGeneration >= b.Generation
+}
+
+const (
+	// Deletions have no lock in the API. So the nodes that share a budget take
+	// slots on the wall clock, and override it only at the start of their own.
+	slotLength, slotOpen = 2 * time.Second, 500 * time.Millisecond
+	// maxSlots bounds the wait. More nodes than that share slots.
+	maxSlots = 7
+)
+
+// otherNodesAllow takes all the pods of a pod's budgets, as listed at a time. It
+// reports whether the pod may be overridden now, and when to list again.
+func otherNodesAllow(pod *corev1.Pod, peers []*corev1.Pod, listed time.Time) (free bool, again time.Time) {
+	free = true
+	nodes := []string{pod.Spec.NodeName}
+	for _, p := range peers {
+		switch {
+		case p.Spec.NodeName == "" || p.Spec.NodeName == pod.Spec.NodeName || isFinished(p):
+		case !isTerminating(p):
+			nodes = append(nodes, p.Spec.NodeName)
+		case listed.Before(p.DeletionTimestamp.Add(stuckAfter)):
+			free = false
+		}
+	}
+	slices.Sort(nodes)
+	nodes = slices.Compact(nodes)
+	cycle := slotLength * time.Duration(min(len(nodes), maxSlots))
+	slot := listed.Truncate(cycle).Add(slotLength * time.Duration(slices.Index(nodes, pod.Spec.NodeName)%maxSlots))
+	if len(nodes) > 1 && (listed.Before(slot) || listed.Sub(slot) > slotOpen) {
+		free = false
+	}
+	if !slot.After(listed) {
+		slot = slot.Add(cycle)
+	}
+	return free, slot
 }

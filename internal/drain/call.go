@@ -1,199 +1,217 @@
 package drain
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/api/core/v1"
 
-	"lastcall/internal/trace"
+	"lastcall/internal/cluster"
+	"lastcall/internal/retry"
 )
 
-const (
-	// laneHold is how long one eviction keeps the others of its budget waiting.
-	laneHold = 150 * time.Millisecond
-	// hung is when a call no longer counts against the window.
-	hung = 3 * time.Second
-	// forceTimeout is how long a pod at its last call waits for an eviction.
-	forceTimeout = 2 * time.Second
-)
+// lockTerm is how long one eviction keeps the others of its budget waiting.
+const lockTerm = 150 * time.Millisecond
 
-// A lane sends a budget's evictions one after another. Two at once collide on
+// budgetLock sends a budget's evictions one after another. Two at once collide on
 // the budget's status, and the API server puts the loser to sleep for 500 ms.
-type lane struct {
-	holder *guest
+type budgetLock struct {
+	holder *podState
 	until  time.Time
 }
 
-// step is a tier's place in the trace.
-type step struct {
-	ctx context.Context
-	end func(error)
-}
-
-func (s *step) finish() {
-	if s.end != nil {
-		s.end(nil)
-		*s = step{}
-	}
-}
-
-func (e *Evictor) contextOf(g *guest) context.Context {
-	tier := TierOf(g.pod)
-	s := &e.steps[tier]
-	if s.ctx == nil {
-		s.ctx, s.end = trace.Step(e.life, "evict "+tier.String())
-	}
-	return s.ctx
-}
-
-// make starts a move. One that must wait for its lane returns when to try again.
-func (e *Evictor) make(g *guest, m move, now time.Time) time.Time {
-	pod, grace := g.pod, e.schedule.Grace(g.pod, now)
-	switch m.action {
+// start makes the decision's call. If that must wait, it returns when to try again.
+func (e *Evictor) start(ctx context.Context, p *podState, d decision, now time.Time) time.Time {
+	switch d.action {
 	case replace:
-		e.replace(g)
-	case shorten:
-		grace, g.shortened = m.grace, true
-		e.call(g, grace, func(ctx context.Context) (string, error) { return "", e.API.Evict(ctx, pod, grace) })
+		e.replace(ctx, p)
 	case evict:
-		budget := g.cover.String()
-		if held := e.lanes[budget].until; held.After(now) {
-			return held
-		}
-		if until := e.crowded(now); !until.IsZero() {
+		// A closed budget's status is only read.
+		budget, locks := p.budgets.String(), len(p.budgets) > 0 && !p.budgets.closed(p.pod)
+		if until := e.locks[budget].until; locks && until.After(now) {
 			return until
 		}
-		if budget != "" {
-			e.lanes[budget] = lane{holder: g, until: now.Add(laneHold)}
+		if until := e.atLimit(now); !until.IsZero() {
+			return until
 		}
-		e.call(g, grace, func(ctx context.Context) (string, error) { return "", e.API.Evict(ctx, pod, grace) })
-	case force:
-		s, c := e.schedule, g.cover
-		protected, _ := protection(pod, now)
-		e.call(g, grace, func(ctx context.Context) (string, error) {
-			// An eviction may pass after all, and tells a Job that the pod was disrupted.
-			polite, cancel := context.WithTimeout(ctx, forceTimeout)
-			defer cancel()
-			err := e.API.Evict(polite, pod, grace)
-			if a := classify(err); a == refused || a == failed {
-				return cmp.Or(m.why, explain(err, c)), e.API.Delete(ctx, pod, s.Grace(pod, time.Now()))
-			}
-			if protected {
-				return m.why, err
-			}
-			return "", err
-		})
+		if locks {
+			e.locks[budget] = budgetLock{holder: p, until: now.Add(lockTerm)}
+		}
+		e.evict(ctx, p, "", now)
+	case evictNow:
+		e.evict(ctx, p, d.overrides, now)
+	case checkPeers:
+		e.checkPeers(ctx, p, now)
+	case deletePod:
+		e.delete(ctx, p, d.overrides, now)
 	}
 	return time.Time{}
 }
 
-// crowded returns when the window next has room, or zero if it has now. A call
-// that hangs gives its place up, so that it holds up no other pod.
-func (e *Evictor) crowded(now time.Time) (until time.Time) {
-	if e.inFlight < int(e.window) {
+// atLimit returns when another eviction may be sent, or zero for now. One that
+// hangs does not count.
+func (e *Evictor) atLimit(now time.Time) (until time.Time) {
+	if e.inFlight < int(e.limit) {
 		return time.Time{}
 	}
 	calls := 0
-	for _, g := range e.guests {
-		if end := g.calledAt.Add(hung); g.calling && end.After(now) {
+	for _, p := range e.pods {
+		if end := p.eviction.sent.Add(cluster.Hanging); p.eviction.inFlight && end.After(now) {
 			calls, until = calls+1, Earliest(until, end)
 		}
 	}
-	if calls < int(e.window) {
+	if calls < int(e.limit) {
 		return time.Time{}
 	}
 	return until
 }
 
-// call runs send, which says what it overrode, and applies the answer in the loop.
-func (e *Evictor) call(g *guest, grace int64, send func(context.Context) (overridden string, err error)) {
-	if g.replacement == awaited {
-		g.abandon()
-		g.replacement = needless
-		e.note(g, Unreplaced, "its replacement was not Ready by its last call")
-	}
-	if owner := metav1.GetControllerOfNoCopy(g.pod); owner != nil {
-		e.evictedFrom[owner.UID] = true
-	}
-	g.calling, g.calledAt = true, time.Now()
+// send runs a call beside the loop. The function that it returns runs in the loop.
+func (e *Evictor) send(a *attempt, now time.Time, call func() (apply func())) {
+	a.sent, a.inFlight = now, true
 	e.inFlight++
-	ctx, version, budget, first := e.contextOf(g), g.version(), g.cover.String(), !isTerminating(g.pod)
-
-	// A call that hangs must not carry its pod past the last call.
-	cancel := func() {}
-	if call := future(e.schedule.LastCall(g.pod), time.Now()); !call.IsZero() && e.schedule.Overrides() {
-		ctx, cancel = context.WithDeadline(ctx, call.Add(forceTimeout/2))
-	}
 	e.calls.Go(func() {
-		defer cancel()
-		overridden, err := send(ctx)
-		e.reply(func() {
-			g.calling = false
-			e.inFlight--
-			e.window = e.window.after(time.Since(g.calledAt), apierrors.IsTooManyRequests(err) && !isBudgetRefusal(err))
-			if e.lanes[budget].holder == g {
-				delete(e.lanes, budget)
-			}
-			switch classify(err) {
-			case accepted:
-				g.cut = grace
-				e.accept(g, first, overridden)
-			case absent:
-				g.absent = true
-			case refused:
-				e.setBack(g, err, overridden != "")
-				g.refusedAt = version
-			case failed:
-				e.setBack(g, err, overridden != "")
-			}
-		})
-	})
-}
-
-func (e *Evictor) accept(g *guest, first bool, overridden string) {
-	g.told, g.retryAt, e.moved = true, time.Time{}, time.Now()
-	switch {
-	case !first:
-		return
-	case overridden == "":
-		e.tally.Evicted++
-	default:
-		e.tally.Overridden++
-		e.note(g, Overridden, overridden)
-	}
-	e.Observer.Told(g.pod, overridden)
-}
-
-func (e *Evictor) setBack(g *guest, err error, forced bool) {
-	g.failures++
-	g.retryAt, g.forced, g.trouble, g.refusedAt = time.Now().Add(pause(err, g.failures)), forced, explain(err, g.cover), ""
-}
-
-func (e *Evictor) replace(g *guest) {
-	ctx, abandon := context.WithCancel(e.contextOf(g))
-	g.replacement, g.abandon = awaited, abandon
-	pod := g.pod
-	e.calls.Go(func() {
-		defer abandon()
-		err := e.Replacer.Replace(ctx, pod)
-		if ctx.Err() != nil {
-			return
-		}
-		e.reply(func() {
-			if g.replacement == awaited && err != nil {
-				e.note(g, Unreplaced, err.Error())
-			}
-			g.replacement, e.moved = needless, time.Now()
-		})
+		apply := call()
+		e.reply(func() { e.inFlight--; apply() })
 	})
 }
 
 func (e *Evictor) reply(apply func()) {
 	select {
 	case e.replies <- apply:
-	case <-e.life.Done():
+	case <-e.closed:
 	}
+}
+
+func (e *Evictor) evict(ctx context.Context, p *podState, overrides string, now time.Time) {
+	e.abandonReplacement(p)
+	pod, grace, budget := p.pod, e.grace(p, now), p.budgets.String()
+	p.askedAt = p.version()
+	e.send(&p.eviction, now, func() func() {
+		err := e.API.Evict(ctx, pod, grace)
+		return func() {
+			if !cluster.IsAdmission(err) {
+				e.limit = e.limit.after(time.Since(now), isOverload(err))
+			}
+			if e.locks[budget].holder == p {
+				delete(e.locks, budget)
+			}
+			p.eviction.record(err, p.budgets, time.Now())
+			if err == nil && !p.deletion.unconfirmed {
+				e.accept(p, overrides)
+			}
+		}
+	})
+}
+
+func (e *Evictor) delete(ctx context.Context, p *podState, overrides string, now time.Time) {
+	e.abandonReplacement(p)
+	pod, grace := p.pod, e.grace(p, now)
+	e.send(&p.deletion, now, func() func() {
+		err := e.API.Delete(ctx, pod, grace)
+		e.reply(func() {
+			if p.deletion.record(err, nil, time.Now()); err == nil {
+				e.accept(p, overrides)
+			}
+		})
+		if err == nil {
+			e.markDisrupted(ctx, pod, grace)
+		}
+		return func() {}
+	})
+}
+
+var errFinal = errors.New("no retry would change the answer")
+
+// markDisrupted evicts a pod that has been deleted. No budget refuses that, and it
+// sets DisruptionTarget, by which a Job's podFailurePolicy knows to retry.
+func (e *Evictor) markDisrupted(ctx context.Context, pod *corev1.Pod, grace int64) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.WriteTimeout)
+	defer cancel()
+	_ = retry.Do(ctx, func(ctx context.Context) error { // The pod is stopping either way.
+		err := e.API.Evict(ctx, pod, grace)
+		if err != nil && (isGone(err) || isRefusal(err)) {
+			return errFinal
+		}
+		return err
+	}, errFinal)
+}
+
+// grace lasts until the deadline for a pod that would only be put back again.
+func (e *Evictor) grace(p *podState, now time.Time) int64 {
+	if p.returned && !e.schedule.Dying {
+		return max(1, int64((e.schedule.Deadline.Sub(now)+time.Second-1)/time.Second))
+	}
+	return e.schedule.Grace(p.pod, now)
+}
+
+func (e *Evictor) accept(p *podState, overridden string) {
+	p.accepted, p.overridden = true, overridden
+	if p.gone || isTerminating(p.pod) {
+		e.count(p)
+	}
+}
+
+// count reports a pod that an accepted call has stopped, once.
+func (e *Evictor) count(p *podState) {
+	if !p.accepted || p.counted {
+		return
+	}
+	p.counted, e.moved = true, time.Now()
+	if e.isNew(p.pod) {
+		e.returns[controllerOf(p.pod)]++
+	}
+	if p.overridden == "" {
+		e.tally.Evicted++
+	} else {
+		e.tally.Overridden++
+		e.note(p, Overridden, p.overridden)
+	}
+	e.Observer.Stopping(p.pod, p.overridden)
+}
+
+func (e *Evictor) checkPeers(ctx context.Context, p *podState, now time.Time) {
+	pod, budgets := p.pod, p.budgets
+	e.send(&p.peerCheck, now, func() func() {
+		peers, err := e.API.PodsUnder(ctx, budgets)
+		return func() {
+			free, again := otherNodesAllow(pod, peers, now)
+			p.peerCheck.inFlight, p.peerCheck.retryAt = false, again
+			if free && err == nil {
+				p.clearUntil = time.Now().Add(slotOpen)
+			}
+		}
+	})
+}
+
+func (e *Evictor) replace(ctx context.Context, p *podState) {
+	ctx, stop := context.WithCancel(ctx)
+	p.stopReplacement = stop
+	pod, began := p.pod, e.schedule.Began
+	e.calls.Go(func() {
+		defer stop()
+		e.Replacer.Replace(ctx, pod, began, func(r Replacement) {
+			e.reply(func() {
+				if !p.wantsReplacing {
+					return
+				}
+				if p.replacement = r; r.Waiting == "" {
+					p.wantsReplacing, e.moved = false, time.Now()
+				}
+				if r.Failed != "" {
+					e.note(p, Unreplaced, clip(r.Failed))
+				}
+			})
+		})
+	})
+}
+
+// abandonReplacement stops waiting for a successor. The Replacer runs on, since a
+// pod that it has detached may yet be blocked.
+func (e *Evictor) abandonReplacement(p *podState) {
+	if p.wantsReplacing && p.replacement.Waiting != "" {
+		e.note(p, Unreplaced, clip("it could wait no longer, and "+p.replacement.Waiting))
+	}
+	p.wantsReplacing = false
 }

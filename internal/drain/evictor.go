@@ -3,44 +3,73 @@ package drain
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"lastcall/internal/feed"
+	"lastcall/internal/trace"
 )
 
 const (
 	// budgetWait is how long the first evictions wait to learn of budgets.
 	budgetWait = 500 * time.Millisecond
-	// schedulerLag is how long the scheduler may take to notice a cordon.
-	schedulerLag = 2 * time.Second
+	// maxReturns is how many of a controller's new pods are evicted if nothing in
+	// them says that they will come back, as on a node that cannot be cordoned.
+	maxReturns = 3
+	// maxReports bounds the Events of a pod whose refusal is worded anew each time.
+	maxReports = 8
 )
 
-// API tells pods to stop.
+// API is the cluster, as the evictor needs it.
 type API interface {
 	Evict(ctx context.Context, pod *corev1.Pod, graceSeconds int64) error
 	Delete(ctx context.Context, pod *corev1.Pod, graceSeconds int64) error
+	// PodsUnder lists the pods that the budgets select, on every node.
+	PodsUnder(ctx context.Context, budgets []*Budget) ([]*corev1.Pod, error)
 }
 
-// Replacer starts a pod's successor before the pod is told to stop.
+// Replacer starts a pod's successor before the pod is evicted.
 type Replacer interface {
+	// Wanted must not block. In doubt it says yes, and Replace settles the matter.
 	Wanted(pod *corev1.Pod) bool
-	// Replace returns when the successor is Ready, or says why there is none.
-	Replace(ctx context.Context, pod *corev1.Pod) error
+	// Replace reports each change until the wait is over. It may run on until ctx
+	// ends, which happens when the pod stops.
+	Replace(ctx context.Context, pod *corev1.Pod, drainBegan time.Time, report func(Replacement))
 }
 
-// Observer hears of progress. Its methods must not block.
+// Replacement is how a pod's successor is getting on. The zero value lets the pod go.
+type Replacement struct {
+	// Waiting is why the pod should stay, which it should not past Until.
+	Waiting string
+	Until   time.Time
+	// Failed is why the pod goes without a successor.
+	Failed string
+}
+
+// Observer hears from the evictor's loop. Its methods must not block.
 type Observer interface {
-	// Told reports a pod that is stopping, and what was overridden for that, if anything.
-	Told(pod *corev1.Pod, overridden string)
+	// Stopping reports a pod that the drain has stopped, and what it overrode for that, if anything.
+	Stopping(pod *corev1.Pod, overridden string)
+	// Blocked reports each new reason why a pod cannot leave.
 	Blocked(pod *corev1.Pod, budget, why string)
-	// Waiting gives the last time that a pod moved, and the next time that one must.
-	Waiting(moved, due time.Time, blocked bool)
+	// Progress is called on every pass.
+	Progress(Progress)
+}
+
+// Progress is where a drain stands.
+type Progress struct {
+	// Moved is when a pod last came, stopped or went. Due is when the schedule next acts, or zero.
+	Moved, Due time.Time
+	// Blocked means that a pod waits for something that only others, or an override, can end.
+	Blocked bool
+	// Waiting names a pod that the drain waits for, a blocked one if there is any,
+	// and its reason. It is empty if no pod is waited for.
+	Waiting string
 }
 
 // Evictor empties one node. One goroutine makes every decision, and each call
@@ -52,70 +81,73 @@ type Evictor struct {
 	Pods     *feed.Feed[*corev1.Pod]
 	Budgets  *feed.Feed[*Budget]
 
-	// life outlasts a Run: cancelling an eviction halfway can waste a budget's allowance.
-	life    context.Context
-	end     context.CancelFunc
-	calls   sync.WaitGroup
-	replies chan func()
+	calls    sync.WaitGroup
+	cancels  []context.CancelFunc
+	replies  chan func()
+	closed   chan struct{}
+	inFlight int
+	limit    concurrencyLimit
+	locks    map[string]budgetLock
 
 	schedule Schedule
-	guests   []*guest
-	index    budgetIndex
-	// indexed tells whether the index is of the latest budgets.
+	pods     []*podState
+	index    BudgetIndex
+	// indexed identifies the view of the budgets that the index was made from.
 	indexed <-chan struct{}
-	// evictedFrom holds the controllers that have had a pod evicted here.
-	evictedFrom map[types.UID]bool
-	lanes       map[string]lane
-	inFlight    int
-	window      window
-	steps       [tiers]step
-	moved       time.Time
-	tally       Tally
+	// returns counts, by controller, the pods that came during the drain and were evicted.
+	returns map[types.UID]int
+	moved   time.Time
+	tally   Tally
 }
 
-// Open readies the evictor, whose calls end with ctx. The latency is that of a
+// Open readies the evictor, which must then be closed. The latency is that of a
 // cheap call just now.
 func (e *Evictor) Open(ctx context.Context, latency time.Duration) {
-	e.window = windowFor(latency)
-	e.life, e.end = context.WithCancel(ctx)
-	e.replies = make(chan func())
-	e.evictedFrom, e.lanes, e.moved = map[types.UID]bool{}, map[string]lane{}, time.Now()
-	select {
-	case <-started(e.Budgets):
-	case <-time.After(budgetWait):
-	case <-ctx.Done():
+	e.limit, e.moved = limitFor(latency), time.Now()
+	e.replies, e.closed = make(chan func()), make(chan struct{})
+	e.returns, e.locks = map[types.UID]int{}, map[string]budgetLock{}
+	if view := e.Budgets.View(); view.State == feed.Starting {
+		select {
+		case <-view.Changed:
+		case <-time.After(budgetWait):
+		case <-ctx.Done():
+		}
 	}
-}
-
-func started[T feed.Object](f *feed.Feed[T]) <-chan struct{} {
-	if view := f.View(); view.State == feed.Starting {
-		return view.Changed
-	}
-	closed := make(chan struct{})
-	close(closed)
-	return closed
 }
 
 // Run returns when the node is clear, or with the reason why ctx ended. It may
 // be called again with another schedule. When all but the DaemonSet pods have
-// left it calls settle, and those wait for that as for an earlier tier.
-func (e *Evictor) Run(ctx context.Context, s Schedule, settle func(context.Context)) error {
+// left it calls awaitDetach, and those wait for that as for an earlier tier.
+func (e *Evictor) Run(ctx context.Context, s Schedule, awaitDetach func(context.Context)) error {
 	e.schedule = s
-	ctx, stop := context.WithCancel(ctx)
-	var settling sync.WaitGroup
-	defer settling.Wait()
-	defer stop()
+	// Calls last until Close: an eviction that is cut off can cost its budget an
+	// allowance for two minutes.
+	calls, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	e.cancels = append(e.cancels, cancel)
+	spanOf, endSpans := tierSpans(calls)
+	defer endSpans(tiers)
 
-	settled, finished := false, make(chan struct{}, 1)
-	begin := sync.OnceFunc(func() { settling.Go(func() { settle(ctx); finished <- struct{}{} }) })
+	ctx, stop := context.WithCancel(ctx)
+	var detaching sync.WaitGroup
+	defer detaching.Wait()
+	defer stop()
+	detached, finished := false, make(chan struct{}, 1)
+	beginDetach := sync.OnceFunc(func() { detaching.Go(func() { awaitDetach(ctx); finished <- struct{}{} }) })
+
 	for ctx.Err() == nil {
-		pods, budgets := e.Pods.View(), e.Budgets.View()
-		e.see(pods, budgets, time.Now())
-		waiting, wake := e.act(pods.State == feed.Live, settled, time.Now())
-		if waiting >= Daemons {
-			begin()
+		pods, budgets, now := e.Pods.View(), e.Budgets.View(), time.Now()
+		e.observe(pods, budgets, now)
+		tier := e.currentTier(pods.State == feed.Live, now)
+		endSpans(tier)
+		open := tier
+		if tier >= Daemons {
+			if beginDetach(); !detached {
+				open = Critical
+			}
 		}
-		if waiting == tiers && settled && e.inFlight == 0 {
+		progress, wake := e.act(spanOf, open, now)
+		e.Observer.Progress(progress)
+		if tier == tiers && detached && progress.Waiting == "" {
 			return nil
 		}
 
@@ -128,7 +160,7 @@ func (e *Evictor) Run(ctx context.Context, s Schedule, settle func(context.Conte
 		case <-budgets.Changed:
 		case <-alarm:
 		case <-finished:
-			settled = true
+			detached = true
 		case apply := <-e.replies:
 			apply()
 		case <-ctx.Done():
@@ -137,151 +169,188 @@ func (e *Evictor) Run(ctx context.Context, s Schedule, settle func(context.Conte
 	return context.Cause(ctx)
 }
 
-// see brings the guests up to date with the feeds.
-func (e *Evictor) see(pods feed.View[*corev1.Pod], budgets feed.View[*Budget], now time.Time) {
+// tierSpans gives each tier a step in the trace, from its first call until end
+// is called with a later tier.
+func tierSpans(ctx context.Context) (of func(Tier) context.Context, end func(before Tier)) {
+	var contexts [tiers]context.Context
+	var ends [tiers]func(error)
+	of = func(t Tier) context.Context {
+		if ends[t] == nil {
+			contexts[t], ends[t] = trace.Step(ctx, "evict "+t.String())
+		}
+		return contexts[t]
+	}
+	return of, func(before Tier) {
+		for t := range before {
+			if ends[t] != nil {
+				ends[t](nil)
+				ends[t] = nil
+			}
+		}
+	}
+}
+
+// observe brings the pods' states up to date with the feeds.
+func (e *Evictor) observe(pods feed.View[*corev1.Pod], budgets feed.View[*Budget], now time.Time) {
 	present := make(map[types.UID]*corev1.Pod, len(pods.Items))
 	for _, pod := range pods.Items {
 		present[pod.UID] = pod
 	}
-	reindex := e.indexed != budgets.Changed
-	e.guests = slices.DeleteFunc(e.guests, func(g *guest) bool {
-		pod, ok := present[g.pod.UID]
-		delete(present, g.pod.UID)
-		if !ok {
-			e.depart(g, now)
-			return true
+	e.pods = slices.DeleteFunc(e.pods, func(p *podState) bool {
+		pod, ok := present[p.pod.UID]
+		delete(present, p.pod.UID)
+		if p.gone = !ok; p.gone {
+			e.noteIfKilled(p)
+			e.moved = now
+		} else if pod != p.pod {
+			p.update(pod)
+			p.budgets = e.index.guarding(pod)
 		}
-		if pod != g.pod {
-			g.update(pod)
-			g.cover = e.index.of(pod)
+		if p.gone || isTerminating(p.pod) {
+			e.stopped(p)
+		} else if pods.State == feed.Live {
+			p.eviction.disprove(now)
+			p.deletion.disprove(now)
 		}
-		return false
+		return p.gone
 	})
 	for _, pod := range present {
-		e.guests, reindex = append(e.guests, e.arrive(pod, now)), true
+		e.pods, e.moved = append(e.pods, e.newState(pod)), now
 	}
-	if !reindex {
+	if len(present) == 0 && e.indexed == budgets.Changed {
 		return
 	}
 
-	// Stale budgets could hold a pod back for nothing. With none, each pod asks.
 	if budgets.State != feed.Live {
 		budgets.Items = nil
 	}
 	e.index, e.indexed = indexBudgets(budgets.Items, pods.Items), budgets.Changed
-	for _, g := range e.guests {
-		g.cover = e.index.of(g.pod)
+	for _, p := range e.pods {
+		p.budgets = e.index.guarding(p.pod)
 	}
 	// Pods that are not Ready go first: they may cost their budget nothing.
-	slices.SortFunc(e.guests, func(a, b *guest) int {
-		return cmp.Or(compareBools(IsReady(a.pod), IsReady(b.pod)), cmp.Compare(a.pod.UID, b.pod.UID))
+	rank := map[bool]int{true: 1}
+	slices.SortFunc(e.pods, func(a, b *podState) int {
+		return cmp.Or(rank[IsReady(a.pod)]-rank[IsReady(b.pod)], cmp.Compare(a.pod.UID, b.pod.UID))
 	})
 }
 
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
+func (e *Evictor) newState(pod *corev1.Pod) *podState {
+	p := &podState{returned: e.isNew(pod) && (mayReturn(pod) || e.returns[controllerOf(pod)] >= maxReturns)}
+	p.wantsReplacing = !p.returned && e.Replacer.Wanted(pod)
+	p.update(pod)
+	return p
 }
 
-func (e *Evictor) arrive(pod *corev1.Pod, now time.Time) *guest {
-	g := &guest{replacement: needless}
-	g.update(pod)
-	if e.Replacer.Wanted(pod) {
-		g.replacement = unasked
-	}
-	began := e.schedule.Began
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && e.evictedFrom[owner.UID] {
-		late := !pod.CreationTimestamp.Time.Before(began.Truncate(time.Second))
-		g.returned = late && (toleratesCordon(pod) || pod.CreationTimestamp.After(began.Add(schedulerLag)))
-	}
-	e.moved = now
-	return g
+// isNew reports whether a controller made the pod during the drain.
+func (e *Evictor) isNew(pod *corev1.Pod) bool {
+	return controllerOf(pod) != "" && !pod.CreationTimestamp.Time.Before(e.schedule.returnsFrom())
 }
 
-func (e *Evictor) depart(g *guest, now time.Time) {
-	if last, ok := e.Pods.Last(g.pod.UID); ok && wasKilled(last, g.toldAt) || wasKilled(g.pod, g.toldAt) {
-		e.note(g, Killed, "it did not stop within its grace period")
+// stopped takes note of a pod that is terminating or gone.
+func (e *Evictor) stopped(p *podState) {
+	if p.wantsReplacing = false; p.stopReplacement != nil {
+		p.stopReplacement()
 	}
-	if g.abandon != nil {
-		g.abandon()
-	}
-	e.moved = now
+	e.count(p)
 }
 
-// act makes each pod's move. It returns the first tier that is still waited
-// for, and when to look again if nothing happens.
-func (e *Evictor) act(complete, settled bool, now time.Time) (waiting Tier, wake time.Time) {
-	waiting = tiers
-	if !complete {
-		waiting = Workloads // A pod of any tier may yet turn up.
+func (e *Evictor) noteIfKilled(p *podState) {
+	if last, ok := e.Pods.Last(p.pod.UID); ok && wasKilled(last, p.graceBegan) || wasKilled(p.pod, p.graceBegan) {
+		e.note(p, Killed, "it did not stop within its grace period")
 	}
-	leaving := map[string]bool{}
-	for _, g := range e.guests {
-		if e.schedule.next(g, scene{}, now).action != done {
-			waiting = min(waiting, TierOf(g.pod))
-			leaving[g.cover.String()] = leaving[g.cover.String()] || g.leaving()
+}
+
+// currentTier is the first that is still waited for. Until the pods are all
+// known, one of any tier may yet turn up.
+func (e *Evictor) currentTier(allKnown bool, now time.Time) Tier {
+	tier := tiers
+	if !allKnown {
+		tier = Workloads
+	}
+	for _, p := range e.pods {
+		if p.done = e.schedule.decide(p, peers{}, now).action == done; !p.done && !p.returned {
+			tier = min(tier, TierOf(p.pod))
 		}
 	}
+	return tier
+}
 
-	var due time.Time
-	blocked := false
-	for _, g := range e.guests {
-		tier, budget := TierOf(g.pod), g.cover.String()
-		m := e.schedule.next(g, scene{tierOpen: tier <= waiting && (tier < Daemons || settled), peerLeaving: leaving[budget]}, now)
-		due, wake = Earliest(due, future(m.due, now)), Earliest(wake, future(m.retry, now), e.make(g, m, now))
-		leaving[budget] = leaving[budget] || g.calling
-		if blocked = blocked || m.blocked; m.blocked && m.why != g.blocked {
-			g.blocked = m.why
-			e.Observer.Blocked(g.pod, budget, m.why)
+// act carries out each pod's decision, and says when to look again if nothing happens.
+func (e *Evictor) act(spanOf func(Tier) context.Context, open Tier, now time.Time) (progress Progress, wake time.Time) {
+	givingWay := reached(e.schedule.PatienceEnds(), now)
+	var named *podState
+	var why string
+	waiting := 0
+	for _, p := range e.pods {
+		if p.done {
+			continue
 		}
+		leaving := givingWay && slices.ContainsFunc(e.pods, func(o *podState) bool { return o != p && !o.done && p.isPeer(o) && o.leaving(now) })
+		d := e.schedule.decide(p, peers{tierOpen: TierOf(p.pod) <= open, leaving: leaving}, now)
+		if d.action != wait {
+			wake = Earliest(wake, e.start(spanOf(TierOf(p.pod)), p, d, now))
+			// What is due changes with a call in flight.
+			after := e.schedule.decide(p, peers{tierOpen: true, leaving: true}, now)
+			d.due, d.wake = after.due, after.wake
+		}
+		if d.blocked && len(p.reported) < maxReports && !slices.Contains(p.reported, d.why) {
+			p.reported = append(p.reported, d.why)
+			e.Observer.Blocked(p.pod, p.budgets.String(), d.why)
+		}
+		if named == nil || d.blocked && !progress.Blocked || d.blocked == progress.Blocked && TierOf(p.pod) < TierOf(named.pod) {
+			named, why = p, d.why
+		}
+		waiting++
+		progress.Blocked, progress.Due, wake = progress.Blocked || d.blocked, Earliest(progress.Due, future(d.due, now)), Earliest(wake, d.wake)
 	}
-	for tier := range waiting {
-		e.steps[tier].finish()
+
+	switch progress.Moved = e.moved; {
+	case waiting == 1:
+		progress.Waiting = fmt.Sprintf("waiting for pod %s: %s", Name(named.pod), clip(why))
+	case waiting > 1:
+		progress.Waiting = fmt.Sprintf("waiting for %d pods, such as %s: %s", waiting, Name(named.pod), clip(why))
 	}
-	e.Observer.Waiting(e.moved, due, blocked)
-	return waiting, Earliest(wake, due)
+	return progress, Earliest(wake, progress.Due)
 }
 
-func (e *Evictor) note(g *guest, fate Fate, reason string) {
-	e.tally.Notes = append(e.tally.Notes, Note{Pod: Name(g.pod), Fate: fate, Reason: reason})
+func (e *Evictor) note(p *podState, fate Fate, reason string) {
+	e.tally.Notes = append(e.tally.Notes, Note{Pod: Name(p.pod), Fate: fate, Reason: reason})
 }
 
-// Close ends the calls, after some patience with those under way, and gives the account.
+// Close ends the calls, after some patience with those in flight, and gives the tally.
 func (e *Evictor) Close(patience time.Duration) Tally {
-	for limit := time.After(patience); e.inFlight > 0 && e.life.Err() == nil; {
+	for limit := time.After(patience); e.inFlight > 0 && limit != nil; {
 		select {
 		case apply := <-e.replies:
 			apply()
 		case <-limit:
-			e.end()
-		case <-e.life.Done():
+			limit = nil
 		}
 	}
-	e.end()
+	close(e.closed)
+	for _, cancel := range e.cancels {
+		cancel()
+	}
 	e.calls.Wait()
-	for tier := range tiers {
-		e.steps[tier].finish()
-	}
 
-	now := time.Now()
-	e.see(e.Pods.View(), e.Budgets.View(), now)
-	for _, g := range e.guests {
-		m, fate := e.schedule.next(g, scene{}, now), Untold
-		if g.told || isTerminating(g.pod) {
+	// The watch may have ended before the last answers, so it disproves none.
+	now, pods := time.Now(), e.Pods.View()
+	pods.State = feed.Stale
+	e.observe(pods, e.Budgets.View(), now)
+	open := e.currentTier(true, now)
+	for _, p := range e.pods {
+		d, fate := e.schedule.decide(p, peers{tierOpen: TierOf(p.pod) <= open}, now), NotEvicted
+		if isTerminating(p.pod) || p.deletion.believed() || p.eviction.believed() {
 			fate = Stopping
+			e.count(p)
 		}
-		switch {
-		case m.action == done && m.why == "" && wasKilled(g.pod, g.toldAt):
-			e.depart(g, now)
-		case m.action != done || m.why != "":
-			e.note(g, fate, cmp.Or(m.why, g.trouble, "time ran out"))
-			e.tally.LeftBehind++
+		if p.done && d.why == "" {
+			e.noteIfKilled(p)
+			continue
 		}
+		e.note(p, fate, d.why)
+		e.tally.LeftBehind++
 	}
 	return e.tally
 }

@@ -11,19 +11,22 @@ import (
 // Step is what a drain would do with one pod.
 type Step struct {
 	Pod string `json:"pod"`
-	// Turn counts from 1. A pod that stays has none.
-	Turn         int       `json:"turn,omitempty"`
+	// Tier counts from 1. A pod that stays has none.
+	Tier         int       `json:"turn,omitempty"`
 	Stays        string    `json:"stays,omitempty"`
 	GraceSeconds int64     `json:"graceSeconds,omitempty"`
 	Budget       string    `json:"budget,omitempty"`
 	Blocked      string    `json:"blocked,omitempty"`
 	LastCall     time.Time `json:"lastCall,omitzero"`
-	// ReplaceFirst means that the pod asks for that, which may open its budget.
+	// ReplaceFirst means that a successor is started first, which may open the pod's budget.
 	ReplaceFirst bool `json:"replaceFirst,omitempty"`
+	// NotReplaced is why a pod that asks for that would not get it.
+	NotReplaced string `json:"notReplaced,omitempty"`
 }
 
-// Plan says what a drain that began now would do, in order.
-func (s Schedule) Plan(pods []*corev1.Pod, budgets []*Budget, replaceFirst func(*corev1.Pod) bool, now time.Time) []Step {
+// Plan says what a drain that began now would do, in order. replaceFirst gives a
+// Step's ReplaceFirst and NotReplaced.
+func (s Schedule) Plan(pods []*corev1.Pod, budgets []*Budget, replaceFirst func(*corev1.Pod) (bool, string), now time.Time) []Step {
 	rank := func(pod *corev1.Pod) Tier {
 		if why, _ := s.Stays(pod); why != "" {
 			return tiers
@@ -42,13 +45,19 @@ func (s Schedule) Plan(pods []*corev1.Pod, budgets []*Budget, replaceFirst func(
 		if step.Stays, _ = s.Stays(pod); step.Stays != "" {
 			continue
 		}
-		c := index.of(pod)
-		step.Turn, step.GraceSeconds, step.Budget = int(TierOf(pod))+1, s.Grace(pod, now), c.String()
+		c := index.guarding(pod)
+		step.Tier, step.GraceSeconds, step.Budget = int(TierOf(pod))+1, s.Grace(pod, now), c.String()
 		if isTerminating(pod) {
 			continue
 		}
-		step.ReplaceFirst = replaceFirst(pod)
-		if step.Blocked, _ = obstacle(pod, c, now); step.Blocked == "" && len(c) == 1 && IsReady(pod) {
+		step.ReplaceFirst, step.NotReplaced = replaceFirst(pod)
+		switch step.Blocked, _ = protection(pod, now); {
+		case step.Blocked != "":
+		case len(c) == 1 && step.ReplaceFirst && c[0].Status.CurrentHealthy >= c[0].Status.DesiredHealthy && c[0].Status.ExpectedPods > 0:
+			// The successor is one healthy pod more.
+		case c.closed(pod):
+			step.Blocked = c.refusal()
+		case len(c) == 1 && IsReady(pod):
 			if spent[c[0]]++; spent[c[0]] > c[0].Status.DisruptionsAllowed {
 				step.Blocked = "it waits for others of budget " + c.String() + " to be replaced"
 			}
@@ -58,12 +67,4 @@ func (s Schedule) Plan(pods []*corev1.Pod, budgets []*Budget, replaceFirst func(
 		}
 	}
 	return steps
-}
-
-// obstacle says what is known to hold a pod, and until when if it ends by itself.
-func obstacle(pod *corev1.Pod, c cover, now time.Time) (string, time.Time) {
-	if protected, until := protection(pod, now); protected {
-		return "it is annotated " + doNotDisrupt, until
-	}
-	return c.blocks(pod), time.Time{}
 }

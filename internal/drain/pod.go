@@ -1,12 +1,14 @@
 package drain
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 )
 
@@ -38,7 +40,28 @@ func Tolerates(pod *corev1.Pod, taints ...corev1.Taint) bool {
 	return true
 }
 
-func toleratesCordon(pod *corev1.Pod) bool {
+// mayReturn reports whether the pod's controller could put its successor on a cordoned node.
+func mayReturn(pod *corev1.Pod) bool {
+	return controllerOf(pod) != "" && (ToleratesCordon(pod) || isPinned(pod))
+}
+
+// isPinned reports whether the pod's creator named its node. The scheduler's
+// binding leaves no entry in the managed fields.
+func isPinned(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
+		return m.FieldsV1 != nil && bytes.Contains(m.FieldsV1.GetRawBytes(), []byte(`"f:nodeName"`))
+	})
+}
+
+func controllerOf(pod *corev1.Pod) types.UID {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return owner.UID
+	}
+	return ""
+}
+
+// ToleratesCordon reports whether the pod can be scheduled on a cordoned node.
+func ToleratesCordon(pod *corev1.Pod) bool {
 	return Tolerates(pod, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
 }
 
@@ -61,17 +84,17 @@ func isCritical(pod *corev1.Pod) bool {
 	return pod.Spec.PriorityClassName == "system-cluster-critical" || pod.Spec.PriorityClassName == "system-node-critical"
 }
 
-// wasKilled reports whether a container got SIGKILL after the pod was told to
-// stop. The kubelet's own deletion hides when that was, so give it if it is known.
-func wasKilled(pod *corev1.Pod, told time.Time) bool {
+// wasKilled reports whether a container got SIGKILL after the pod's grace
+// began. The kubelet's own deletion hides when that was, so give it if it is known.
+func wasKilled(pod *corev1.Pod, began time.Time) bool {
 	return isTerminating(pod) && slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
 		ended := c.State.Terminated
-		return ended != nil && ended.ExitCode == 137 && (ended.FinishedAt.IsZero() || !ended.FinishedAt.Time.Before(Earliest(told, toldAt(pod))))
+		return ended != nil && ended.ExitCode == 137 && (ended.FinishedAt.IsZero() || !ended.FinishedAt.Time.Before(Earliest(began, graceBegan(pod))))
 	})
 }
 
-// toldAt is when a terminating pod's grace began.
-func toldAt(pod *corev1.Pod) time.Time {
+// graceBegan is when a terminating pod's grace began.
+func graceBegan(pod *corev1.Pod) time.Time {
 	if pod.DeletionGracePeriodSeconds == nil {
 		return pod.DeletionTimestamp.Time
 	}
@@ -79,21 +102,17 @@ func toldAt(pod *corev1.Pod) time.Time {
 }
 
 // protection reads do-not-disrupt, which is "true" or a time from the pod's
-// start. A protection with no end has a zero until.
-func protection(pod *corev1.Pod, now time.Time) (protected bool, until time.Time) {
+// start. It returns why the pod is protected, or "". No end is a zero until.
+func protection(pod *corev1.Pod, now time.Time) (why string, until time.Time) {
 	value := strings.ToLower(strings.TrimSpace(pod.Annotations[doNotDisrupt]))
-	if value == "" {
-		return false, time.Time{}
-	}
-	span, err := time.ParseDuration(value)
-	switch {
-	case value == "true" || err == nil && span > 0 && pod.Status.StartTime == nil:
-		return true, time.Time{}
-	case err == nil && span > 0:
+	span, _ := time.ParseDuration(value) // Anything else is no span.
+	if span > 0 && pod.Status.StartTime != nil {
 		until = pod.Status.StartTime.Add(span)
-		return now.Before(until), until
 	}
-	return false, time.Time{}
+	if value != "true" && span <= 0 || reached(until, now) {
+		return "", time.Time{}
+	}
+	return "it is annotated " + doNotDisrupt, until
 }
 
 // seconds saturates at a year, so that no grace period overflows a time.
@@ -115,6 +134,14 @@ func Latest(a, b time.Time) time.Time {
 		return a
 	}
 	return b
+}
+
+// future drops a time that has passed.
+func future(t, now time.Time) time.Time {
+	if t.After(now) {
+		return t
+	}
+	return time.Time{}
 }
 
 // reached is false for a zero time.

@@ -13,14 +13,16 @@ import (
 
 const (
 	// margin is the time between the end of a pod's grace and the deadline. Half
-	// is for the call that tells the pod, and half for the kubelet to clean up.
+	// is for the call that stops the pod, and half for the kubelet to clean up.
 	margin = 10 * time.Second
 	// stuckAfter is how long past its grace a pod may take to disappear.
 	stuckAfter = 10 * time.Second
-	// A silent kubelet gets silentPatience to come back before budgets stop
-	// counting, and silentWait to confirm a stop.
-	silentPatience = 20 * time.Second
-	silentWait     = 5 * time.Second
+	// silencePatience rules out a kubelet's restart or a short partition.
+	silencePatience = 90 * time.Second
+	// silentGrace is how long into a silence a pod that was already stopping is waited for.
+	silentGrace = 5 * time.Minute
+	// silentWait is how long a silent kubelet gets to confirm a stop.
+	silentWait = 5 * time.Second
 )
 
 // Terms are what the notices and the node's health allow.
@@ -32,14 +34,16 @@ type Terms struct {
 	Firm bool
 	// Dying means that the machine is going down now.
 	Dying bool
-	// Began is when this node's turn to drain came.
+	// Began is when this node's drain began.
 	Began time.Time
-	// Silent is when the kubelet stopped reporting, if it has.
+	// Hooked means that a lifecycle hook holds the machine until the drain ends.
+	Hooked bool
+	// Silent is when the node turned Unknown or went missing, if it has.
 	Silent time.Time
 	// GiveWay is when an inference, such as a teardown, has held for long enough that
 	// budgets give way, one pod at a time. It shortens no grace. Zero means never.
 	GiveWay time.Time
-	// Hold, unless empty, is why no pod is told before its last call.
+	// Hold, unless empty, is why no pod is evicted before its last call.
 	Hold string
 }
 
@@ -103,34 +107,13 @@ func (s Schedule) wanted(pod *corev1.Pod) int64 {
 	return OwnGrace(pod)
 }
 
-// Grace is the seconds that a pod gets if it is told now.
-func (s Schedule) Grace(pod *corev1.Pod, now time.Time) int64 { return s.fit(s.wanted(pod), now) }
-
-// Shorter returns the grace that a terminating pod must be cut to, if any. The
-// API server counts it from the first deletion.
-func (s Schedule) Shorter(pod *corev1.Pod) (grace int64, ok bool) {
-	// The second's slack is for the rounding of timestamps.
-	if pod.DeletionGracePeriodSeconds == nil || !pod.DeletionTimestamp.After(s.Deadline.Add(-margin/2+time.Second)) {
-		return 0, false
-	}
-	grace = s.fit(*pod.DeletionGracePeriodSeconds, toldAt(pod))
-	return grace, grace < *pod.DeletionGracePeriodSeconds
-}
-
-func (s Schedule) fit(grace int64, from time.Time) int64 {
-	end := s.graceEnds()
-	if end.IsZero() {
-		return grace
-	}
-	return max(1, min(grace, int64(end.Sub(from)/time.Second)))
-}
-
-// graceEnds is when every grace must be over, or zero if none is cut.
-func (s Schedule) graceEnds() time.Time {
+// Grace is the seconds that a pod gets if it is evicted now. That is final: a
+// kubelet ignores a grace that is shortened after it has begun.
+func (s Schedule) Grace(pod *corev1.Pod, now time.Time) int64 {
 	if !s.Firm || s.Dying {
-		return time.Time{}
+		return s.wanted(pod)
 	}
-	return s.Deadline.Add(-margin / 2)
+	return max(1, min(s.wanted(pod), int64(s.Deadline.Add(-margin/2).Sub(now)/time.Second)))
 }
 
 // LastCall is when waiting stops helping the pod, or zero for never.
@@ -142,11 +125,7 @@ func (s Schedule) LastCall(pod *corev1.Pod) time.Time {
 		return time.Time{}
 	}
 	halfway := s.Since.Add(s.Deadline.Sub(s.Since) / 2)
-	call := Latest(s.Deadline.Add(-margin-seconds(s.wanted(pod))), halfway)
-	if !s.Silent.IsZero() {
-		return Earliest(call, Latest(s.Began, s.Silent).Add(silentPatience))
-	}
-	return call
+	return Latest(s.Deadline.Add(-margin-seconds(s.wanted(pod))), halfway)
 }
 
 // Overrides reports whether a pod that is blocked at its last call is deleted.
@@ -154,18 +133,22 @@ func (s Schedule) Overrides() bool { return s.Firm && s.OverrideBudgets }
 
 // PatienceEnds is when budgets begin to give way one pod at a time, or zero for never.
 func (s Schedule) PatienceEnds() time.Time {
-	switch {
-	case !s.OverrideBudgets:
+	if !s.OverrideBudgets {
 		return time.Time{}
-	case s.BudgetPatience == 0 || !s.Firm:
-		return s.GiveWay
 	}
-	return Earliest(s.GiveWay, s.Began.Add(s.BudgetPatience))
+	end := s.GiveWay
+	if s.Firm && s.BudgetPatience > 0 {
+		end = Earliest(end, s.Began.Add(s.BudgetPatience))
+	}
+	if s.Firm && !s.Silent.IsZero() {
+		end = Earliest(end, s.Silent.Add(silencePatience))
+	}
+	return end
 }
 
-// Turn is when a pod stops waiting for earlier tiers, or zero for never. It
-// comes before the last call, so that a later tier's budgets have a chance too.
-func (s Schedule) Turn(pod *corev1.Pod) time.Time {
+// TierDeadline is when a pod stops waiting for earlier tiers, or zero for never.
+// It comes before the last call, so that a later tier's budgets have a chance too.
+func (s Schedule) TierDeadline(pod *corev1.Pod) time.Time {
 	call := s.LastCall(pod)
 	switch tier := TierOf(pod); {
 	case tier == Workloads || s.Dying:
@@ -180,8 +163,27 @@ func (s Schedule) Turn(pod *corev1.Pod) time.Time {
 // GiveUp is when a terminating pod is no longer waited for.
 func (s Schedule) GiveUp(pod *corev1.Pod) time.Time {
 	limit := pod.DeletionTimestamp.Add(stuckAfter)
-	if !s.Silent.IsZero() {
-		return Earliest(limit, Latest(toldAt(pod), s.Silent).Add(silentWait))
+	if s.Silent.IsZero() || limit.Before(s.Silent) {
+		return limit
 	}
-	return limit
+	silent := graceBegan(pod).Add(silentWait)
+	if !graceBegan(pod).After(s.Silent) {
+		silent = s.Silent.Add(silentGrace)
+	}
+	return Latest(Earliest(limit, silent), s.Silent.Add(silencePatience))
+}
+
+// returnsFrom is the earliest creation time of a pod that was made during the
+// drain. Those times have whole seconds, so a pod that may return is not evicted
+// before this one.
+func (s Schedule) returnsFrom() time.Time { return s.Began.Truncate(time.Second).Add(time.Second) }
+
+// evictsReturned reports whether a pod that was put back is evicted at its last
+// call. It holds no hook, and the copy that follows it is left alone.
+func (s Schedule) evictsReturned(pod *corev1.Pod) bool {
+	limit := s.LastCall(pod)
+	if s.Dying {
+		limit = s.Since
+	}
+	return s.Firm && !s.Hooked && pod.CreationTimestamp.Time.Before(limit.Truncate(time.Second))
 }

@@ -96,7 +96,7 @@ func TestScheduleRules(t *testing.T) {
 		if call.Before(s.Since.Add(window/2)) || !call.Before(s.Deadline) {
 			t.Errorf("the last call at %v is outside the second half of %v", call.Sub(epoch), window)
 		}
-		if turn := s.Turn(pod); !turn.Before(call) {
+		if turn := s.TierDeadline(pod); !turn.Before(call) {
 			t.Errorf("the turn at %v leaves the pod's budget no time before %v", turn, call)
 		}
 		if end := call.Add(seconds(s.Grace(pod, call))); end.After(s.Deadline) {
@@ -107,12 +107,13 @@ func TestScheduleRules(t *testing.T) {
 			t.Errorf("grace %d of %d, with %v left", got, wanted, s.Deadline.Sub(now))
 		}
 
-		blocked := &guest{pod: pod, cover: cover{newBudget("b", "", 0)}, replacement: needless}
-		if forced := s.next(blocked, scene{tierOpen: rapid.Bool().Draw(t, "open")}, now).action == force; forced == now.Before(call) {
-			t.Errorf("forced is %t, %v after the last call", forced, now.Sub(call))
+		blocked := &podState{pod: pod, budgets: Budgets{newBudget("b", "", 0)}}
+		blocked.eviction.record(budgetRefusal(), blocked.budgets, now)
+		if deleted := s.decide(blocked, peers{tierOpen: rapid.Bool().Draw(t, "open")}, now).action == deletePod; deleted == now.Before(call) {
+			t.Errorf("deleted is %t, %v after the last call", deleted, now.Sub(call))
 		}
 		s.Firm = false
-		if s.next(blocked, scene{tierOpen: true}, now).action != wait || s.Grace(pod, now) != wanted {
+		if s.decide(blocked, peers{tierOpen: true}, now).action != wait || s.Grace(pod, now) != wanted {
 			t.Error("a notice that is not firm overrode a budget or cut a grace")
 		}
 	})
@@ -131,7 +132,7 @@ func TestSpotSchedule(t *testing.T) {
 		{newPod("dns", critical, grace(20)), 60, 90, 20},
 		{newPod("agent", daemon, grace(20)), 75, 90, 20},
 	} {
-		turn, call := s.Turn(c.pod), s.LastCall(c.pod)
+		turn, call := s.TierDeadline(c.pod), s.LastCall(c.pod)
 		got := []any{turn.Sub(epoch).Seconds(), call.Sub(epoch).Seconds(), s.Grace(c.pod, call)}
 		if want := []any{c.turn, c.lastCall, c.graceThen}; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: turn, last call and grace are %v, want %v", c.pod.Name, got, want)
@@ -144,14 +145,14 @@ func TestPlanGivesTurnGraceAndBudget(t *testing.T) {
 		newPod("agent", daemon), newPod("dns", critical), newPod("web-1", app("web")), newPod("web-2", app("web")),
 		newPod("db", app("db"), grace(600)), newPod("job", annotated(doNotDisrupt, " True")),
 	}
-	got := within(epoch, 2*time.Minute).Plan(pods, []*Budget{newBudget("web", "web", 1), newBudget("db", "db", 0)}, isCritical, epoch)
+	got := within(epoch, 2*time.Minute).Plan(pods, []*Budget{newBudget("web", "web", 1), newBudget("db", "db", 0)}, func(p *corev1.Pod) (bool, string) { return isCritical(p), "" }, epoch)
 	at := func(s time.Duration) time.Time { return epoch.Add(s * time.Second) }
 	want := []Step{
-		{Pod: "shop/db", Turn: 1, GraceSeconds: 115, Budget: "shop/db", Blocked: "budget shop/db allows no disruption", LastCall: at(60)},
-		{Pod: "shop/job", Turn: 1, GraceSeconds: 30, Blocked: "it is annotated karpenter.sh/do-not-disrupt", LastCall: at(80)},
-		{Pod: "shop/web-1", Turn: 1, GraceSeconds: 30, Budget: "shop/web"},
-		{Pod: "shop/web-2", Turn: 1, GraceSeconds: 30, Budget: "shop/web", Blocked: "it waits for others of budget shop/web to be replaced", LastCall: at(80)},
-		{Pod: "shop/dns", Turn: 2, GraceSeconds: 30, ReplaceFirst: true},
+		{Pod: "shop/db", Tier: 1, GraceSeconds: 115, Budget: "shop/db", Blocked: "budget shop/db allows no disruption", LastCall: at(60)},
+		{Pod: "shop/job", Tier: 1, GraceSeconds: 30, Blocked: "it is annotated karpenter.sh/do-not-disrupt", LastCall: at(80)},
+		{Pod: "shop/web-1", Tier: 1, GraceSeconds: 30, Budget: "shop/web"},
+		{Pod: "shop/web-2", Tier: 1, GraceSeconds: 30, Budget: "shop/web", Blocked: "it waits for others of budget shop/web to be replaced", LastCall: at(80)},
+		{Pod: "shop/dns", Tier: 2, GraceSeconds: 30, ReplaceFirst: true},
 		{Pod: "shop/agent", Stays: "it belongs to a DaemonSet"},
 	}
 	if !reflect.DeepEqual(got, want) {

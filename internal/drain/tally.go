@@ -16,10 +16,10 @@ const (
 	Killed Fate = "killed"
 	// Unreplaced pods asked for a replacement first, and left without one.
 	Unreplaced Fate = "unreplaced"
-	// Stopping pods were told, but have not been seen to go.
+	// Stopping pods are terminating, but have not been seen to go.
 	Stopping Fate = "stopping"
-	// Untold pods are still running.
-	Untold Fate = "not evicted"
+	// NotEvicted pods are still running.
+	NotEvicted Fate = "not evicted"
 )
 
 // Note names a pod that did not leave cleanly.
@@ -32,7 +32,7 @@ type Note struct {
 func (n Note) String() string { return fmt.Sprintf("%s: %s, %s", n.Pod, n.Fate, n.Reason) }
 
 // Remains reports whether the pod is still on the node.
-func (n Note) Remains() bool { return n.Fate == Stopping || n.Fate == Untold }
+func (n Note) Remains() bool { return n.Fate == Stopping || n.Fate == NotEvicted }
 
 // Tally counts what has become of a node's pods.
 type Tally struct {

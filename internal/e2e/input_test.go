@@ -96,7 +96,7 @@ func TestPlanChangesNothing(t *testing.T) {
 			if len(r.Plan) != 2 || !r.DryRun || !strings.Contains(r.Reason, c.reason) {
 				t.Fatalf("got %+v", r)
 			}
-			if db := r.Plan[0]; db.Turn != 1 || db.GraceSeconds != 2 || db.Budget != l.Namespace+"/db" || db.Blocked == "" || db.LastCall.Before(time.Now()) {
+			if db := r.Plan[0]; db.Tier != 1 || db.GraceSeconds != 2 || db.Budget != l.Namespace+"/db" || db.Blocked == "" || db.LastCall.Before(time.Now()) {
 				t.Errorf("got %+v", db)
 			}
 			l.AwaitIdle(1)

@@ -98,6 +98,10 @@ type observer struct {
 	*pulse
 }
 
+func (o observer) Stopping(pod *corev1.Pod, overridden string) { o.Told(pod, overridden) }
+
+func (o observer) Progress(p drain.Progress) { o.Waiting(p.Moved, p.Due, p.Blocked) }
+
 func (v *visit) glimpse(ctx context.Context, node string) ([]*corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, glance)
 	defer cancel()

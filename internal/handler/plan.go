@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
@@ -48,14 +50,31 @@ func (j *job) plan(ctx context.Context, why string) (report.Result, error) {
 	if v.Action != config.Evict {
 		result.Reason += fmt.Sprintf("; the action for now is %s, which evicts nothing", v.Action)
 	}
-	replacer := replace.New(client, sync.OnceValue(func() map[string]bool {
-		ask, cancel := context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-		return j.optedIn(ask, client)
-	}))
-	result.Plan = drain.Schedule{Terms: v.Terms, Drain: j.settings.Drain}.Plan(pods, budgets, replacer.Wanted, now)
+	result.Plan = drain.Schedule{Terms: v.Terms, Drain: j.settings.Drain}.Plan(pods, budgets, j.replacesFirst(ctx, client), now)
 	result.Times.Deadline = v.Terms.Deadline.UTC().Truncate(time.Second)
 	return result, nil
+}
+
+// replacesFirst answers for the plan. It lists the namespaces only if a pod needs them.
+func (j *job) replacesFirst(ctx context.Context, client *cluster.Client) func(*corev1.Pod) (bool, string) {
+	replacer := replace.New(client)
+	list := sync.OnceFunc(func() {
+		ask, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		j.listNamespaces(ask, replacer)
+	})
+	return func(pod *corev1.Pod) (bool, string) {
+		if replacer.Wanted(pod) && !replace.Wants(pod, false) {
+			list()
+		}
+		if !replacer.Wanted(pod) {
+			return false, ""
+		}
+		if err := replacer.Assess(ctx, pod); err != nil {
+			return false, err.Error()
+		}
+		return true, ""
+	}
 }
 
 // asIfNow is the order's notice, or else the likeliest for the instance, given now.

@@ -3,40 +3,25 @@ package handler
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
-	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/replace"
 	"lastcall/internal/report"
 )
 
-const onlyPodsAsk = "only pods can ask for replacement first"
-
-// optedIn asks which namespaces have opted in, until ctx ends.
-func (j *job) optedIn(ctx context.Context, client *cluster.Client) map[string]bool {
-	names, err := replace.OptedIn(ctx, client)
-	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-		j.story.Log().Warn(onlyPodsAsk, report.KeyError, err)
+// listNamespaces learns which have opted in, until ctx ends.
+func (j *job) listNamespaces(ctx context.Context, replacer *replace.Replacer) {
+	if err := replacer.ListNamespaces(ctx); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		j.story.Log().Warn("only pods can ask for replacement first", report.KeyError, err)
 	}
-	return names
 }
 
-// replacer asks beside the drain. The first pod that needs the answer waits for
-// it, within a limit.
+// replacer lists the namespaces beside the drain.
 func (v *visit) replacer() *replace.Replacer {
-	listed := make(chan map[string]bool, 1)
-	v.beside.Go(func() { listed <- v.optedIn(v.work, v.client) })
-	return replace.New(v.client, sync.OnceValue(func() map[string]bool {
-		select {
-		case names := <-listed:
-			return names
-		case <-time.After(askTimeout):
-			v.story.Log().Warn(onlyPodsAsk, report.KeyError, "the namespaces were not listed in time")
-			return nil
-		}
-	}))
+	replacer := replace.New(v.client)
+	v.beside.Go(func() { v.listNamespaces(v.work, replacer) })
+	return replacer
 }
 
 // undoReplacements comes before a drain is forgotten, so that a crash between

@@ -139,7 +139,7 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 		v.Action = min(v.Action, config.Cordon) // Nothing is left to hear an eviction.
 	}
 
-	v.Terms = drain.Terms{Since: due(clock, a), Deadline: clock.Start, Firm: isFirm(clock), Dying: clock.Dying(), Began: r.Began}
+	v.Terms = drain.Terms{Since: due(clock, a), Deadline: clock.Start, Firm: isFirm(clock), Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked}
 	if ready := cluster.Readiness(node); ready.Status == corev1.ConditionUnknown {
 		v.Terms.Silent = ready.LastTransitionTime.Time
 	}

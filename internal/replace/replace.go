@@ -1,6 +1,6 @@
-// Package replace brings up a pod's successor before the pod is told to stop.
+// Package replace brings up a pod's successor before the pod is evicted.
 //
-// It takes the pod out of its ReplicaSet by removing the pod-template-hash
+// It detaches the pod from its ReplicaSet by removing the pod-template-hash
 // label. The pod keeps serving, and keeps counting towards its budget, while
 // the ReplicaSet makes a new one. The Deployment is never written to, so no
 // autoscaler or GitOps tool has anything to correct.
@@ -8,15 +8,13 @@ package replace
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
+	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
+	"golang.org/x/sync/singleflight"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,189 +27,156 @@ import (
 )
 
 const (
-	// Annotation opts a pod or a namespace in. A pod's own value wins.
-	Annotation = "lastcall/replace-first"
-	// fromAnnotation names the ReplicaSet that a pod was taken out of.
-	fromAnnotation = "lastcall/replica-set"
-	hashLabel      = appsv1.DefaultDeploymentUniqueLabelKey
+	// The role may not watch a pod's owners, so they are read again, soon at first.
+	firstRefresh, lastRefresh = time.Second, 5 * time.Second
+	// stepLimit is how long one step may keep failing.
+	stepLimit = cluster.WriteTimeout + 4*time.Second
 )
 
-// errDeclined marks a reason that no retry would change.
-var errDeclined = errors.New("replacement first was declined")
+var errTooSlow = errors.New("replacement first could not be arranged in time")
 
-func declined(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", errDeclined, fmt.Sprintf(format, args...))
-}
-
-// Replacer serves the pods of one node.
+// Replacer serves one drain, plan or check. It is safe for concurrent use.
 type Replacer struct {
-	client  *cluster.Client
-	optedIn func() map[string]bool
+	client *cluster.Client
+	// optedIn may be read once listed is closed.
+	optedIn   map[string]bool
+	listed    chan struct{}
+	probes    singleflight.Group
+	selectors sync.Map
 
-	// mu lets one pod at a time count its siblings and change their count.
 	mu sync.Mutex
-	// stage runs ahead of what a watch can show.
-	stage map[types.UID]stage
+	// surging holds the pods that are being detached, ahead of what a watch shows.
+	surging map[types.UID]bool
 }
 
-type stage int
-
-const (
-	attached stage = iota
-	detached
-	released
-)
-
-// New takes a function that returns the namespaces that have opted in.
-func New(client *cluster.Client, optedIn func() map[string]bool) *Replacer {
-	return &Replacer{client: client, optedIn: optedIn, stage: map[types.UID]stage{}}
+func New(client *cluster.Client) *Replacer {
+	return &Replacer{client: client, optedIn: map[string]bool{}, listed: make(chan struct{}), surging: map[types.UID]bool{}}
 }
 
-// OptedIn lists the namespaces that ask for replacement first. It insists,
-// because a server that is busy with a storm turns calls away.
-func OptedIn(ctx context.Context, c *cluster.Client) (map[string]bool, error) {
-	var namespaces []*corev1.Namespace
-	err := retry.Do(ctx, func(ctx context.Context) (err error) {
-		if namespaces, err = cluster.Namespaces.List(ctx, c, cluster.Query[*corev1.Namespace]{Quick: true}); apierrors.IsForbidden(err) {
-			return declined("%v", err)
+// Replace implements drain.Replacer. After the wait it stays with a detached pod,
+// to give it back if its ReplicaSet is scaled to zero or removed.
+func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod, drainBegan time.Time, report func(drain.Replacement)) {
+	var last drain.Replacement
+	if r.confirmWanted(ctx, pod) {
+		s := &snapshot{pod: pod, began: drainBegan}
+		err := r.follow(ctx, s, report)
+		if isDetached(s.pod) && (err == nil || apierrors.IsNotFound(err) || errors.Is(err, errNoDeployment)) {
+			err = step(ctx, pod, func(ctx context.Context) error { return giveBack(ctx, r.client, s.pod) })
 		}
-		return err
-	}, errDeclined)
-	names := map[string]bool{}
-	for _, namespace := range namespaces {
-		if asks, _ := Asks(namespace); asks {
-			names[namespace.Name] = true
+		if err != nil {
+			last.Failed = err.Error()
 		}
 	}
-	return names, err
-}
-
-// Asks reads the annotation, and reports whether it has a value at all.
-func Asks(object metav1.Object) (asks, set bool) {
-	asks, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(object.GetAnnotations()[Annotation])))
-	return asks, err == nil
-}
-
-// Wanted reports whether the pod has opted in. A namespace speaks only for the
-// kinds of pod that serve.
-func (r *Replacer) Wanted(pod *corev1.Pod) bool {
-	if asks, set := Asks(pod); set || isDetached(pod) {
-		return (asks || isDetached(pod)) && drain.IsReady(pod)
+	if ctx.Err() == nil {
+		report(last)
 	}
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && (owner.Kind == "ReplicaSet" || owner.Kind == "StatefulSet") && drain.IsReady(pod) && r.optedIn()[pod.Namespace]
 }
 
-func isDetached(pod *corev1.Pod) bool { return pod.Annotations[fromAnnotation] != "" }
-
-// Replace returns when the Deployment has its full count of Ready pods without
-// this one, or says why that cannot be had.
-func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod) error {
-	return retry.Do(ctx, func(ctx context.Context) error {
-		err := r.replace(ctx, pod)
-		switch {
-		case apierrors.IsForbidden(err):
-			return declined("namespace %s does not bind the role lastcall-replace-first", pod.Namespace)
-		case apierrors.IsNotFound(err):
-			return declined("%v", err)
-		}
+// follow returns nil if the pod's ReplicaSet wants no pods any more.
+func (r *Replacer) follow(ctx context.Context, s *snapshot, report func(drain.Replacement)) error {
+	if err := step(ctx, s.pod, func(ctx context.Context) (err error) { s.owners, err = r.assess(ctx, s.pod); return err }); err != nil {
 		return err
-	}, errDeclined)
-}
-
-func (r *Replacer) replace(ctx context.Context, pod *corev1.Pod) error {
-	deployment, set, err := r.deploymentOf(ctx, pod)
+	}
+	selector, err := metav1.LabelSelectorAsSelector(s.deployment.Spec.Selector)
 	if err != nil {
 		return err
 	}
-	if err := r.checkSafe(ctx, deployment, pod); err != nil {
-		return err
-	}
-	selector, err := metav1.LabelSelectorAsSelector(deployment.Spec.Selector)
-	if err != nil {
-		return declined("%v", err)
-	}
-
-	siblings, stop := cluster.Pods.Follow(ctx, r.client, cluster.Query[*corev1.Pod]{Namespace: pod.Namespace, Labels: selector.String()})
+	query := cluster.Query[*corev1.Pod]{Namespace: s.pod.Namespace, Labels: selector.String()}
+	query.Shared = "pods in " + query.Namespace + " with " + query.Labels
+	pods, stop := cluster.Pods.Follow(ctx, r.client, query)
 	defer stop()
-	if !isDetached(pod) {
-		if err := r.detach(ctx, pod, set, surge(deployment), siblings); err != nil {
-			return err
-		}
-	}
-	return r.await(ctx, pod, deployment, siblings)
-}
-
-// detach takes the pod out of its ReplicaSet as soon as the surge has room.
-func (r *Replacer) detach(ctx context.Context, pod *corev1.Pod, set string, surge int, siblings *feed.Feed[*corev1.Pod]) error {
-	err := siblings.Until(ctx, func(pods []*corev1.Pod) bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		extra := 0
-		for _, p := range pods {
-			if p.UID != pod.UID && p.Spec.NodeName == pod.Spec.NodeName && p.DeletionTimestamp == nil && (isDetached(p) || r.stage[p.UID] != attached) {
-				extra++
-			}
-		}
-		if extra < surge {
-			r.stage[pod.UID] = detached
-		}
-		return extra < surge
-	})
-	if err != nil {
+	if err := step(ctx, s.pod, func(ctx context.Context) error { return pods.Until(ctx, func([]*corev1.Pod) bool { return true }) }); err != nil {
 		return err
 	}
-	if err = relabel(ctx, r.client, pod, nil, set); err != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.stage[pod.UID] = attached
-	}
-	return err
-}
 
-// relabel sets the hash label and our annotation in one write, so that no crash
-// leaves a pod out of its ReplicaSet without a trace. Nil removes either.
-func relabel(ctx context.Context, c *cluster.Client, pod *corev1.Pod, hash, set any, owners ...metav1.OwnerReference) error {
-	metadata := map[string]any{"uid": pod.UID, "labels": map[string]any{hashLabel: hash}, "annotations": map[string]any{fromAnnotation: set}}
-	if owners != nil {
-		metadata["ownerReferences"] = owners
-	}
-	patch, _ := json.Marshal(map[string]any{"metadata": metadata}) // Plain values always marshal.
-	_, err := cluster.Pods.Patch(ctx, c, pod, patch)
-	return err
-}
-
-// attach names the owner too. A ReplicaSet that is being deleted adopts nothing,
-// and the garbage collector removes only what it owned.
-func attach(ctx context.Context, c *cluster.Client, pod *corev1.Pod, set *appsv1.ReplicaSet) error {
-	owners := slices.Clone(pod.OwnerReferences)
-	if metav1.GetControllerOfNoCopy(pod) == nil {
-		owners = append(owners, metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: set.Name, UID: set.UID, Controller: new(true)})
-	}
-	return relabel(ctx, c, pod, set.Labels[hashLabel], nil, owners...)
-}
-
-// Undo gives the node's detached pods back to their ReplicaSets, which then
-// remove whatever is too many. A pod whose ReplicaSet has gone is deleted, as
-// it would have been along with that.
-func Undo(ctx context.Context, c *cluster.Client, node string) error {
-	pods, err := cluster.Pods.List(ctx, c, cluster.PodsOn(node))
-	errs := []error{err}
-	for _, pod := range pods {
-		if !isDetached(pod) || pod.DeletionTimestamp != nil {
+	pause := firstRefresh
+	refresh := time.NewTimer(pause)
+	defer refresh.Stop()
+	for *s.set.Spec.Replicas > 0 {
+		view := pods.View()
+		s.update(view)
+		progress := s.progress()
+		if !isDetached(s.pod) && progress.Failed != "" {
+			return errors.New(progress.Failed)
+		}
+		if !isDetached(s.pod) && r.takeSurge(s) {
+			if err := r.detach(ctx, s); err != nil {
+				return err
+			}
+			pause = firstRefresh
+			refresh.Reset(pause)
 			continue
 		}
-		set, err := cluster.ReplicaSets.Get(ctx, c, pod.Namespace, pod.Annotations[fromAnnotation])
-		switch {
-		case err == nil:
-			err = attach(ctx, c, pod, set)
-		case apierrors.IsNotFound(err):
-			err = c.Delete(ctx, pod, drain.OwnGrace(pod))
-		}
-		// A role that has been taken away must not keep the node cordoned.
-		if !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
-			errs = append(errs, err)
+		report(progress)
+
+		select {
+		case <-view.Changed:
+		case <-refresh.C:
+			if err := r.refresh(ctx, s); err != nil {
+				return err
+			}
+			pause = min(2*pause, lastRefresh)
+			refresh.Reset(pause)
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
-	return errors.Join(errs...)
+	return nil
+}
+
+func (s *snapshot) update(view feed.View[*corev1.Pod]) {
+	s.live, s.now = view.State == feed.Live, time.Now()
+	s.siblings = slices.DeleteFunc(view.Items, func(p *corev1.Pod) bool { return p.UID == s.pod.UID })
+	slices.SortFunc(s.siblings, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// refresh keeps the owners as they were after an error that may pass.
+func (r *Replacer) refresh(ctx context.Context, s *snapshot) error {
+	o, err := r.ownersOf(ctx, s.pod)
+	if err == nil {
+		s.owners = o
+	}
+	if err = declineIfFinal(err, s.pod.Namespace); errors.Is(err, ErrDeclined) {
+		return err
+	}
+	return nil
+}
+
+// takeSurge reserves a place for the pod within its Deployment's maxSurge, which
+// each node applies for itself.
+func (r *Replacer) takeSurge(s *snapshot) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	taken := 0
+	for _, p := range s.siblings {
+		if p.Spec.NodeName == s.pod.Spec.NodeName && p.DeletionTimestamp == nil && (isDetached(p) || r.surging[p.UID]) {
+			taken++
+		}
+	}
+	r.surging[s.pod.UID] = taken < s.surge()
+	return r.surging[s.pod.UID]
+}
+
+func (r *Replacer) detach(ctx context.Context, s *snapshot) error {
+	err := step(ctx, s.pod, func(ctx context.Context) error {
+		pod, err := detach(ctx, r.client, s.pod, s.owners, s.readyNow())
+		if err == nil && !isDetached(pod) {
+			err = declined("admission undid the change to the pod")
+		}
+		if err == nil {
+			s.pod = pod
+		}
+		return err
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.surging[s.pod.UID] = err == nil
+	return err
+}
+
+// step retries a call until it passes, is declined or reaches stepLimit.
+func step(ctx context.Context, pod *corev1.Pod, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, stepLimit, errTooSlow)
+	defer cancel()
+	return retry.Do(ctx, func(ctx context.Context) error { return declineIfFinal(call(ctx), pod.Namespace) }, ErrDeclined)
 }

@@ -1,0 +1,161 @@
+package replace
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"lastcall/internal/drain"
+)
+
+const (
+	// patience leaves an autoscaler time to bring a node.
+	patience = 10 * time.Minute
+	// blockedPatience is for a successor that the old pod itself keeps from running.
+	blockedPatience = 45 * time.Second
+)
+
+// snapshot is all that decides whether a pod still waits for its successor. It
+// is read from the cluster, so every invocation and every node comes to the same.
+type snapshot struct {
+	owners
+	pod *corev1.Pod
+	// siblings are the Deployment's other pods. Unless live, they may be out of date.
+	siblings []*corev1.Pod
+	live     bool
+	// began is when the node's drain did.
+	began, now time.Time
+}
+
+func (s snapshot) progress() drain.Replacement {
+	if s.live && isDetached(s.pod) && s.serving() >= min(readyWhenDetached(s.pod), int(*s.deployment.Spec.Replicas)) {
+		return drain.Replacement{}
+	}
+	why, limit := s.obstacle()
+	r := drain.Replacement{Waiting: why}
+	if since := s.waitingSince(); !since.IsZero() {
+		r.Until = since.Add(limit)
+	}
+	if !r.Until.IsZero() && !s.now.Before(r.Until) {
+		return drain.Replacement{Failed: "the wait was given up, because " + why}
+	}
+	return r
+}
+
+// serving counts the replicas that the Deployment keeps if the pod goes. Detached
+// pods go in order, so that two never count on the same successor.
+func (s snapshot) serving() (n int) {
+	for _, p := range s.siblings {
+		ready := condition(p, corev1.PodReady)
+		switch at := detachedAt(s.pod); {
+		case p.DeletionTimestamp != nil, s.cameBack(p):
+		case isDetached(p):
+			if drain.IsReady(p) && cmp.Or(detachedAt(p).Compare(at), cmp.Compare(p.Name, s.pod.Name)) > 0 {
+				n++
+			}
+		case drain.IsReady(p):
+			if s.minReady() == 0 || !s.now.Before(ready.LastTransitionTime.Add(s.minReady())) {
+				n++
+			}
+		case p.Status.Phase == corev1.PodRunning && p.CreationTimestamp.Time.Before(at.Truncate(time.Second)) &&
+			ready.LastTransitionTime.After(at) && p.Status.StartTime != nil && p.Status.StartTime.Time.Before(at):
+			n++ // It has failed since, which no successor makes up for.
+		}
+	}
+	return n
+}
+
+// readyNow is how many replicas a pod that is detached now must leave Ready.
+func (s snapshot) readyNow() int {
+	ready, limit := 1, int(*s.deployment.Spec.Replicas)
+	for _, p := range s.siblings {
+		if drain.IsReady(p) {
+			ready, limit = ready+1, min(limit, readyWhenDetached(p))
+		}
+	}
+	return min(ready, limit)
+}
+
+// waitingSince is when the pod was detached or, while it waits for room in the
+// surge, when those ahead of it were. A successor that has had no node for longer
+// moves it back, so that a Deployment's pods do not each take the whole patience.
+func (s snapshot) waitingSince() (since time.Time) {
+	for _, p := range append([]*corev1.Pod{s.pod}, s.siblings...) {
+		switch {
+		case p.DeletionTimestamp != nil:
+		case isDetached(p) && (p == s.pod || !isDetached(s.pod) && p.Spec.NodeName == s.pod.Spec.NodeName):
+			since = drain.Earliest(since, cmp.Or(detachedAt(p), s.began))
+		case s.unplaced(p):
+			since = drain.Earliest(since, p.CreationTimestamp.Time)
+		}
+	}
+	return since
+}
+
+// obstacle says what the successor waits for, and how long that is worth.
+func (s snapshot) obstacle() (why string, limit time.Duration) {
+	for _, c := range s.set.Status.Conditions {
+		if c.Type != appsv1.ReplicaSetReplicaFailure || c.Status != corev1.ConditionTrue {
+			continue
+		}
+		// The old pod holds the quota, and the ReplicaSet's back-off grows while it does.
+		stopping := slices.ContainsFunc(s.siblings, func(p *corev1.Pod) bool { return p.DeletionTimestamp != nil })
+		if limit = patience; strings.Contains(c.Message, "exceeded quota") && !stopping {
+			limit = 0
+		}
+		// The message begins with the name of the pod, which is new each time.
+		_, reason, _ := strings.Cut(c.Message, " is forbidden: ")
+		return "its replacement cannot be created: " + cmp.Or(reason, c.Message), limit
+	}
+	if slices.ContainsFunc(s.siblings, s.cameBack) {
+		return "its replacement was put on this same node", blockedPatience
+	}
+	for _, p := range s.siblings {
+		if message := condition(p, corev1.PodScheduled).Message; s.unplaced(p) && message != "" {
+			message, _, _ = strings.Cut(message, " preemption:")
+			if limit = patience; blocksSuccessor(s.pod, message) {
+				limit = blockedPatience
+			}
+			return "its replacement cannot be scheduled: " + message, limit
+		}
+	}
+	return "its replacement is not Ready", patience + s.minReady()
+}
+
+// blocksSuccessor reads the scheduler's message for a rule that counts the old
+// pod. Anti-affinity by host bars only the node that is cordoned anyway.
+func blocksSuccessor(pod *corev1.Pod, message string) bool {
+	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil && strings.Contains(message, "anti-affinity") {
+		for _, term := range a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+			if term.TopologyKey != corev1.LabelHostname || drain.ToleratesCordon(pod) {
+				return true
+			}
+		}
+	}
+	return strings.Contains(message, "free ports") || strings.Contains(message, "topology spread")
+}
+
+func (s snapshot) unplaced(p *corev1.Pod) bool {
+	return p.Spec.NodeName == "" && p.DeletionTimestamp == nil && !p.CreationTimestamp.Time.Before(s.began.Truncate(time.Second))
+}
+
+func (s snapshot) cameBack(p *corev1.Pod) bool {
+	return p.Spec.NodeName == s.pod.Spec.NodeName && p.DeletionTimestamp == nil && p.CreationTimestamp.After(s.began)
+}
+
+func (s snapshot) minReady() time.Duration {
+	return time.Duration(s.deployment.Spec.MinReadySeconds) * time.Second
+}
+
+func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == kind {
+			return c
+		}
+	}
+	return corev1.PodCondition{}
+}
