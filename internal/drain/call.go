@@ -108,6 +108,7 @@ func (e *Evictor) evict(ctx context.Context, p *podState, overrides string, now 
 func (e *Evictor) delete(ctx context.Context, p *podState, overrides string, now time.Time) {
 	e.abandonReplacement(p)
 	pod, grace := p.pod, e.grace(p, now)
+	p.accepted = false // The pod has outlived any eviction that was.
 	e.send(&p.deletion, now, func() func() {
 		err := e.API.Delete(ctx, pod, grace)
 		e.reply(func() {

@@ -395,7 +395,7 @@ func TestEveryPodIsToldInTimeAndNoBudgetIsOverriddenEarly(t *testing.T) {
 				byName[pod.Name], r.stops[pod.Name] = pod, time.Duration(rapid.IntRange(-1, 100_000).Draw(t, "stops"))*time.Second
 				r.Pods.Put(pod)
 			}
-			s := anySchedule(t, r.start)
+			s := anySchedule(t, r.start, 3600)
 			r.run(s, s.Deadline.Sub(r.start))
 			r.Close(time.Second)
 

@@ -81,15 +81,15 @@ func anyPod(t *rapid.T, name string) *corev1.Pod {
 	return newPod(name, tier, grace(rapid.OneOf(rapid.Int64Range(0, 200), rapid.Int64Min(0)).Draw(t, "grace")))
 }
 
-func anySchedule(t *rapid.T, since time.Time) Schedule {
-	s := within(since, time.Duration(rapid.Int64Range(20, 48*3600).Draw(t, "window"))*time.Second)
+func anySchedule(t *rapid.T, since time.Time, longest int64) Schedule {
+	s := within(since, time.Duration(rapid.Int64Range(20, longest).Draw(t, "window"))*time.Second)
 	s.PodTerminationGracePeriod, s.EvictDaemonSets = rapid.SampledFrom([]int{-1, -1, 0, 45}).Draw(t, "override"), true
 	return s
 }
 
 func TestScheduleRules(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s, pod := anySchedule(t, epoch), anyPod(t, "p")
+		s, pod := anySchedule(t, epoch, 48*3600), anyPod(t, "p")
 		window, call := s.Deadline.Sub(s.Since), s.LastCall(pod)
 		now := epoch.Add(time.Duration(rapid.Int64Range(0, int64(2*window)).Draw(t, "now")))
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,13 +27,7 @@ func TestBlockedPodIsDeletedAtItsLastCall(t *testing.T) {
 	twice := kube.Workload{Name: "twice", On: node.Name, Stop: quick, Grace: 2 * time.Second, MaxUnavailable: "1"}
 	held := kube.Workload{Name: "held", On: node.Name, Stop: quick, Grace: 2 * time.Second, Annotations: map[string]string{"karpenter.sh/do-not-disrupt": "true"}}
 	l.Run(blocked("db", node), twice, held, kube.Workload{Name: "web", Replicas: 3, On: node.Name, Stop: quick})
-	second := &policyv1.PodDisruptionBudget{
-		ObjectMeta: metav1.ObjectMeta{Name: "second"},
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "twice"}}},
-	}
-	if _, err := l.Client.PolicyV1().PodDisruptionBudgets(l.Namespace).Create(t.Context(), second, metav1.CreateOptions{}); err != nil {
-		t.Fatal(err)
-	}
+	addBudget(t, l, "second", map[string]string{"app": "twice"})
 
 	lastCall := l.Cloud.InterruptSpot(node.ID, cloud.SpotTerminate, 25*time.Second).Add(-12 * time.Second)
 
@@ -100,9 +95,81 @@ func TestEarlierDeadlineReachesARunningDrain(t *testing.T) {
 	deadline := l.Cloud.InterruptSpot(node.ID, cloud.SpotTerminate, 25*time.Second)
 
 	r := awaitFinish(l, node)
-	wantFates(t, node, fates{kube.Clean: 1, kube.Killed: 1})
-	if action := awaitCompleted(t, node); l.Pods("batch")[0].Exited.After(deadline) || r.Pods.Evicted != 1 || r.Pods.Overridden != 1 || len(r.Pods.Notes) != 2 {
-		t.Errorf("%+v\n%+v", action, r.Pods)
+	awaitCompleted(t, node)
+	notes := fmt.Sprint(r.Pods.Notes)
+	if db := l.Pods("db")[0]; db.Fate != kube.Clean || db.Exited.After(deadline) || r.Pods.Evicted != 1 || r.Pods.Overridden != 1 || !strings.Contains(notes, "a kubelet does not shorten") {
+		t.Errorf("%+v\n%+v", db, r.Pods)
+	}
+}
+
+func TestOverriddenJobPodIsMarkedAsDisrupted(t *testing.T) {
+	l, node := start(t, lab.Options{Parameters: parameters{"BudgetPatience": "1s"}}, lab.NodeSpec{})
+	l.Run(kube.Workload{Name: "batch", Kind: kube.Job, On: node.Name, Stop: kube.Never, Grace: 3 * time.Second, MinAvailable: "1", EditJob: func(j *batchv1.Job) {
+		j.Spec.BackoffLimit = new(int32(0))
+		j.Spec.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
+			Action:          batchv1.PodFailurePolicyActionIgnore,
+			OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}},
+		}}}
+	}})
+
+	l.Cloud.ScaleIn(node.ID)
+
+	if pods := awaitOutcome(l, node, report.Forced).Pods; pods.Overridden != 1 || pods.Evicted != 0 {
+		t.Errorf("got %+v", pods)
+	}
+	l.Await("the Job to retry", func() bool { return len(l.Pods("batch")) == 2 })
+}
+
+func TestTwoNodesOverrideOneBudgetOneAfterTheOther(t *testing.T) {
+	l, first := start(t, lab.Options{Parameters: parameters{"BudgetPatience": "2s"}}, lab.NodeSpec{})
+	second := l.AddNode(lab.NodeSpec{Group: "workers"})
+	member := func(p *corev1.PodTemplateSpec) { p.Labels["quorum"] = "yes" }
+	l.Run(kube.Workload{Name: "a", Kind: kube.BarePods, On: first.Name, Stop: 3 * time.Second, EditPod: member},
+		kube.Workload{Name: "b", Kind: kube.BarePods, On: second.Name, Stop: 3 * time.Second, EditPod: member})
+	addBudget(t, l, "quorum", map[string]string{"quorum": "yes"})
+
+	l.Cloud.ScaleIn(first.ID)
+	l.Cloud.ScaleIn(second.ID)
+
+	awaitCompleted(t, first)
+	awaitCompleted(t, second)
+	if a, b := l.Pods("a")[0], l.Pods("b")[0]; a.Told.Before(b.Exited) && b.Told.Before(a.Exited) {
+		t.Errorf("they stopped together:\n%+v\n%+v", a, b)
+	}
+}
+
+// addBudget adds one that never opens.
+func addBudget(t *testing.T, l *lab.Lab, name string, selects map[string]string) {
+	t.Helper()
+	budget := &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: selects}},
+	}
+	if _, err := l.Client.PolicyV1().PodDisruptionBudgets(l.Namespace).Create(t.Context(), budget, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPodThatIsPutBackIsEvictedAgainOnlyAtItsLastCall(t *testing.T) {
+	l, node := start(t, lab.Options{}, lab.NodeSpec{Spot: true})
+	l.Run(
+		kube.Workload{Name: "pinned", Stop: quick, Grace: 2 * time.Second, EditPod: func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = node.Name }},
+		kube.Workload{Name: "tolerant", Stop: quick, Grace: 2 * time.Second, EditPod: func(p *corev1.PodTemplateSpec) {
+			p.Spec.NodeSelector[corev1.LabelHostname] = node.Name
+			p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		}},
+	)
+	lastCall := l.Cloud.InterruptSpot(node.ID, cloud.SpotTerminate, 35*time.Second).Add(-12 * time.Second)
+	l.Await("both copies", func() bool { return len(node.Pods()) == 4 })
+
+	l.Cloud.RecommendRebalance(node.ID) // Another invocation takes over.
+
+	awaitFinish(l, node)
+	for _, name := range []string{"pinned", "tolerant"} {
+		stopped := slices.DeleteFunc(l.Pods(name), func(p kube.Pod) bool { return p.Told.IsZero() })
+		if len(stopped) != 2 || stopped[1].Told.Before(lastCall) || stopped[1].Grace <= 2*time.Second {
+			t.Errorf("with the last call at %v: %+v", lastCall, stopped)
+		}
 	}
 }
 

@@ -236,11 +236,15 @@ func TestDrainEndsWhateverThePodsDo(t *testing.T) {
 	}
 }
 
-func TestSilentKubeletIsNotWaitedFor(t *testing.T) {
+func TestKubeletThatHasLongBeenSilentIsNotWaitedFor(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{})
 	l.Run(kube.Workload{Name: "db", Kind: kube.StatefulSet, On: node.Name, Grace: time.Hour, Volume: true})
 	node.Machine().Freeze()
 	if err := node.Machine().Settle(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	since := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Ready","lastTransitionTime":%q}]}}`, time.Now().Add(-time.Hour).UTC().Format(time.RFC3339))
+	if _, err := l.Client.CoreV1().Nodes().PatchStatus(t.Context(), node.Name, since); err != nil {
 		t.Fatal(err)
 	}
 

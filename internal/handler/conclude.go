@@ -151,7 +151,7 @@ func (v *visit) undrained(s state) *drain.Tally {
 	for _, pod := range pods {
 		if why, loss := (drain.Schedule{Drain: v.settings.Drain}).Stays(pod); why == "" || loss {
 			tally.LeftBehind++
-			tally.Notes = append(tally.Notes, drain.Note{Pod: drain.Name(pod), Fate: drain.Untold, Reason: "the action for the notice is " + s.Action.String()})
+			tally.Notes = append(tally.Notes, drain.Note{Pod: drain.Name(pod), Fate: drain.NotEvicted, Reason: "the action for the notice is " + s.Action.String()})
 		}
 	}
 	return &tally
