@@ -29,7 +29,7 @@ func main() {
 		fmt.Println(version)
 		return
 	}
-	// Memory counts for more than speed here, and each processor has caches.
+	// Go keeps allocation caches for each processor, and the shim must stay small.
 	runtime.GOMAXPROCS(1)
 	debug.SetGCPercent(25)
 

@@ -100,7 +100,7 @@ func (r *run) connect(ctx context.Context, name string) (client *cluster.Client,
 	})
 	if c.err != nil || len(c.lacking) > 0 {
 		var err error
-		// A connection can outlive its cluster. Any other failure only costs the advice its detail.
+		// A cached client can outlive its cluster. After any other error the fix is less specific.
 		if c.profile, err = r.clients.Clusters.Profile(ctx, name); errors.Is(err, cluster.ErrNoCluster) {
 			c.err = err
 		}

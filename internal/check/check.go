@@ -1,6 +1,5 @@
-// Package check proves a set-up before the first interruption does, with the
-// function's own role and network path. It only reads, and it never fails: what
-// it cannot find out is a finding too.
+// Package check verifies a deployment with the function's own role and network
+// path. It writes nothing and returns no error: a failed look-up is a finding.
 //
 // A Checker gathers facts, and the rules that judge them are pure functions.
 package check
@@ -57,7 +56,7 @@ type Checker struct {
 	Report   *report.Reporter
 }
 
-// run is one check. Its clusters share nothing but AWS.
+// run is the state of one check, which inspects its clusters concurrently.
 type run struct {
 	stack     Stack
 	clients   Checker
@@ -139,7 +138,7 @@ func (r *run) inspect(ctx context.Context, name string) Cluster {
 	if result.Access == signedIn || result.Access == restricted {
 		nodes = r.listNodes(ctx, client)
 		r.add(name, r.stack.judgeNodes(name, nodes)...)
-		result.Nodes, result.spot = nodeVerdicts(name, nodes), countSpot(name, nodes)
+		result.Nodes, result.spot = countNodes(name, nodes)
 		workloads.Go(func() { r.inspectWorkloads(ctx, client, nodes) })
 	}
 	if result.Access == signedIn {

@@ -51,7 +51,7 @@ func (s Stack) judgeConcurrency(c concurrency, spotNodes int) []Finding {
 	switch {
 	case c.err != nil:
 		f.Problem = "Its concurrency limit could not be read: " + c.err.Error()
-		f.Fix = "See that the function may call Lambda and that its subnets reach it. A long drain needs that too, to hand itself on."
+		f.Fix = "See that the function may call Lambda and that its subnets reach it. A long drain needs that too, to continue in a new invocation."
 		return []Finding{f}
 	case c.limit >= need:
 		return nil

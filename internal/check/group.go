@@ -20,8 +20,8 @@ var hookName = regexp.MustCompile(`^[\w/-]+$`)
 
 const maxHookName = 255
 
-// group is one of a cluster's Auto Scaling groups. Its nodes may have the tags
-// that it lacks, so where it has nodes they speak for it.
+// group is one of a cluster's Auto Scaling groups. If it has nodes, its Owner is
+// theirs, because instances may have tags that the group lacks.
 type group struct {
 	name string
 	fleet.Owner

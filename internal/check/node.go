@@ -29,8 +29,7 @@ type node struct {
 
 func (n node) oursIn(cluster string) bool { return n.Ours() && n.Cluster == cluster }
 
-// listNodes returns none unless it can judge them all, since half the facts
-// would make false findings.
+// listNodes returns nil if any look-up fails, since partial data gives false findings.
 func (r *run) listNodes(ctx context.Context, client *cluster.Client) (nodes []node) {
 	err := scan(ctx, r, client, cluster.Nodes, func(n *corev1.Node) {
 		nodes = append(nodes, node{name: n.Name, instance: cluster.InstanceOf(n)})
@@ -92,22 +91,17 @@ func (n node) verdict(cluster string) string {
 	return "ours"
 }
 
-func nodeVerdicts(cluster string, nodes []node) []Verdict {
+// countNodes groups the nodes by verdict, and counts the spot nodes that are ours.
+func countNodes(cluster string, nodes []node) (_ []Verdict, spot int) {
 	names := map[string][]string{}
 	for _, n := range nodes {
 		verdict := n.verdict(cluster)
 		names[verdict] = append(names[verdict], n.name)
-	}
-	return verdicts(names)
-}
-
-func countSpot(cluster string, nodes []node) (spot int) {
-	for _, n := range nodes {
 		if n.spot && n.oursIn(cluster) {
 			spot++
 		}
 	}
-	return spot
+	return verdicts(names), spot
 }
 
 // judgeNodes finds the nodes that are not ours by accident. A group's missing

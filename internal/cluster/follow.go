@@ -7,7 +7,7 @@ import (
 	"lastcall/internal/feed"
 )
 
-// following is a watch that lasts as long as it has followers.
+// following is a watch, which ends when its last follower stops.
 type following struct {
 	feed      any
 	followers int

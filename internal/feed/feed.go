@@ -28,7 +28,7 @@ type Feed[T Object] struct {
 type State int
 
 const (
-	// Starting means that nothing has been heard yet.
+	// Starting means that the first list has not ended.
 	Starting State = iota
 	// Stale items are real, but some may be missing or out of date.
 	Stale

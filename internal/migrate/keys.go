@@ -18,9 +18,9 @@ const (
 
 // A key is one of NTH's settings, and what becomes of it.
 type key struct {
-	helm, env string // Its names in the chart and in NTH's environment. It may lack one.
-	only      Mode   // The one mode that reads it, if not both.
-	beatenBy  string // The variable that NTH prefers, if that is set too.
+	helm, env    string // Its names in the chart and in NTH's environment. It may lack one.
+	only         Mode   // The one mode that reads it, if not both.
+	supersededBy string // The variable that NTH prefers, if that is set too.
 
 	to    []string                     // The parameters that take its value.
 	parse func(string) (string, error) // Spells the value as the template wants it.
@@ -63,7 +63,7 @@ var keys = slices.Concat([]key{
 		differs: "DaemonSet pods stay and never fail a drain. EvictDaemonSets evicts them."},
 	{helm: "ignoreDaemonsSets", needless: misspelling},
 	{helm: "podTerminationGracePeriod", env: "POD_TERMINATION_GRACE_PERIOD", to: to("PodTerminationGracePeriod"), parse: integer},
-	{helm: "gracePeriod", env: "GRACE_PERIOD", beatenBy: "POD_TERMINATION_GRACE_PERIOD", to: to("PodTerminationGracePeriod"), parse: integer,
+	{helm: "gracePeriod", env: "GRACE_PERIOD", supersededBy: "POD_TERMINATION_GRACE_PERIOD", to: to("PodTerminationGracePeriod"), parse: integer,
 		differs: oldName},
 	{helm: "nodeTerminationGracePeriod", env: "NODE_TERMINATION_GRACE_PERIOD",
 		differs: "A drain lasts until AWS's own deadline. BudgetPatience limits the wait for budgets."},
@@ -71,7 +71,7 @@ var keys = slices.Concat([]key{
 
 	{helm: "emitKubernetesEvents", env: "EMIT_KUBERNETES_EVENTS", to: to("EmitKubernetesEvents"), parse: boolean, implicit: "false"},
 	{helm: "kubernetesEventsExtraAnnotations", env: "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS", to: to("KubernetesEventsExtraAnnotations")},
-	{helm: "kubernetesExtraEventsAnnotations", beatenBy: "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS", to: to("KubernetesEventsExtraAnnotations"),
+	{helm: "kubernetesExtraEventsAnnotations", supersededBy: "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS", to: to("KubernetesEventsExtraAnnotations"),
 		differs: misspelling},
 	{helm: "logLevel", env: "LOG_LEVEL", to: to("LogLevel"), parse: lowerCase},
 	{helm: "logFormatVersion", env: "LOG_FORMAT_VERSION", to: to("LogFormatVersion"), parse: logFormat, implicit: "1"},
@@ -86,17 +86,17 @@ var keys = slices.Concat([]key{
 		differs: "Lastcall reads no Secrets. Take the URL from the Secret's key webhookurl."},
 	{helm: "webhookHeaders", env: "WEBHOOK_HEADERS", to: to("WebhookHeaders"), variable: "WEBHOOK_HEADERS"},
 	{helm: "webhookProxy", env: "WEBHOOK_PROXY", to: to("WebhookProxy"), variable: "WEBHOOK_PROXY"},
-	{helm: "webhookTemplate", env: "WEBHOOK_TEMPLATE", beatenBy: "WEBHOOK_TEMPLATE_FILE", to: to("WebhookTemplate"),
+	{helm: "webhookTemplate", env: "WEBHOOK_TEMPLATE", supersededBy: "WEBHOOK_TEMPLATE_FILE", to: to("WebhookTemplate"),
 		differs: "It is sent when a drain starts and when it ends. Test .Stage to tell which."},
 	{helm: configMapName, env: "WEBHOOK_TEMPLATE_FILE", to: to("WebhookTemplateFrom"), variable: templateARN,
 		differs: "Lastcall reads no ConfigMaps. Put the template in an SSM parameter."},
 	{helm: configMapKey, needless: "Lastcall reads no ConfigMaps."},
 
 	{helm: "checkTagBeforeDraining", env: "CHECK_TAG_BEFORE_DRAINING", only: Queue, to: to("CheckTagBeforeDraining"), parse: boolean},
-	{helm: "checkASGTagBeforeDraining", env: "CHECK_ASG_TAG_BEFORE_DRAINING", only: Queue, beatenBy: "CHECK_TAG_BEFORE_DRAINING",
+	{helm: "checkASGTagBeforeDraining", env: "CHECK_ASG_TAG_BEFORE_DRAINING", only: Queue, supersededBy: "CHECK_TAG_BEFORE_DRAINING",
 		to: to("CheckTagBeforeDraining"), parse: boolean, differs: oldName},
 	{helm: "managedTag", env: "MANAGED_TAG", only: Queue, to: to("ManagedTag")},
-	{helm: "managedAsgTag", env: "MANAGED_ASG_TAG", only: Queue, beatenBy: "MANAGED_TAG", to: to("ManagedTag"), differs: oldName},
+	{helm: "managedAsgTag", env: "MANAGED_ASG_TAG", only: Queue, supersededBy: "MANAGED_TAG", to: to("ManagedTag"), differs: oldName},
 	{helm: "assumeAsgTagPropagation", env: "ASSUME_ASG_TAG_PROPAGATION", needless: "The tag counts on the instance or on its group."},
 	{helm: "completeLifecycleActionDelaySeconds", env: "COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS", only: Queue,
 		to: to("CompleteLifecycleActionDelaySeconds"), parse: integer},

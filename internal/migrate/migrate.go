@@ -69,7 +69,7 @@ func Convert(values io.Reader) (*Migration, error) {
 	}
 	var errs []error
 	for i, e := range entries {
-		if j, beaten := winners[e.beatenBy]; beaten && entries[j].set() {
+		if j, superseded := winners[e.supersededBy]; superseded && entries[j].set() {
 			e.needless = entries[j].name + " wins."
 		} else if j, given := winners[e.env]; given && j != i {
 			e.needless = entries[j].name + " wins."

@@ -121,7 +121,7 @@ func TestEveryKeyGetsOneVerdict(t *testing.T) {
 			name, values = "extraEnv "+k.env, "extraEnv: [{name: "+k.env+"}]"
 		}
 		findings := slices.DeleteFunc(convert(t, values).Findings, func(f Finding) bool { return f.Key != name || f.Verdict == Implicit })
-		if len(findings) != 1 || findings[0].says() == "" {
+		if len(findings) != 1 || findings[0].text() == "" {
 			t.Errorf("%s: got %+v", name, findings)
 		}
 		if k.to == nil && k.differs == "" && k.needless == "" {

@@ -18,7 +18,7 @@ func (m *Migration) Report() string {
 		heading := "\n" + string(verdict) + "\n"
 		for _, f := range m.Findings {
 			if f.Verdict == verdict {
-				fmt.Fprintf(w, "%s  %s\t%s\n", heading, f.Key, f.says())
+				fmt.Fprintf(w, "%s  %s\t%s\n", heading, f.Key, f.text())
 				heading = ""
 			}
 		}
@@ -35,7 +35,7 @@ func (m *Migration) Report() string {
 	return text.String()
 }
 
-func (f Finding) says() string {
+func (f Finding) text() string {
 	if f.Parameters == nil {
 		return f.Note
 	}

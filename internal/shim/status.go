@@ -128,8 +128,8 @@ func (r routes) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	http.NotFound(w, req)
 }
 
-// serve starts the endpoints that are switched on. They may share a port. One
-// that is taken is no reason to miss a notice, so it is only logged.
+// serve starts the endpoints that are switched on. They may share a port. A port
+// that is in use is logged, and does not stop the shim.
 func (s *shim) serve(ctx context.Context) {
 	ports := map[uint16]routes{s.settings.ProbesPort: {}, s.settings.PrometheusPort: {}}
 	if s.settings.Probes {

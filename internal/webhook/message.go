@@ -45,12 +45,12 @@ type NodeMetadata struct {
 	AvailabilityZone, Region                               string
 }
 
-// InstanceID settles which of the two embedded fields a template means.
+// InstanceID resolves which of the two embedded fields a template means.
 func (m Message) InstanceID() string {
 	return cmp.Or(m.InterruptionEvent.InstanceID, m.NodeMetadata.InstanceID)
 }
 
-// InstanceType settles which of the two embedded fields a template means.
+// InstanceType resolves which of the two embedded fields a template means.
 func (m Message) InstanceType() string {
 	return cmp.Or(m.InterruptionEvent.InstanceType, m.NodeMetadata.InstanceType)
 }
@@ -58,7 +58,7 @@ func (m Message) InstanceType() string {
 // render makes the body from a template, or the default body from none.
 func render(text string, m Message) ([]byte, error) {
 	if text == "" {
-		return json.Marshal(map[string]string{"text": slackEscaper.Replace(m.prose())})
+		return json.Marshal(map[string]string{"text": slackEscaper.Replace(m.defaultText())})
 	}
 	funcs := sprig.TxtFuncMap()
 	// These could read the function's credentials, or send data elsewhere.
@@ -79,7 +79,7 @@ var slackEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
 const maxNotes = 10
 
-func (m Message) prose() string {
+func (m Message) defaultText() string {
 	node := fmt.Sprintf("%s (%s) in %s", cmp.Or(m.NodeName, "a node"), m.InstanceID(), m.Cluster)
 	var lines []string
 	switch m.Stage {
