@@ -31,24 +31,37 @@ const (
 // A promise returns the ways in which it was broken for one node.
 type promise func(context.Context, *actor) []string
 
-func (w *world) check(ctx context.Context) (violations []string) {
-	for name, found := range map[string][]string{
-		"foreign node":   w.each(ctx, untouched),
-		"early release":  w.each(ctx, heldUntilClear),
-		"lapsed hook":    w.each(ctx, completed),
-		"foreign hook":   w.each(ctx, othersHooksLeft),
-		"early override": w.each(ctx, budgetsHonoured),
-		"unwarned pod":   w.each(ctx, podsWarned),
-		"survivor":       w.each(ctx, restored),
-		"crash":          w.crashes(),
-		"goroutine":      w.leaks(ctx),
+// violation is a broken promise.
+type violation struct {
+	text string
+	// timed means that a machine that is too slow could have been the cause.
+	timed bool
+}
+
+func (w *world) check(ctx context.Context) (violations []violation) {
+	for _, c := range []struct {
+		name  string
+		timed bool
+		found []string
+	}{
+		{"foreign node", false, w.each(ctx, untouched)},
+		{"foreign hook", false, w.each(ctx, othersHooksLeft)},
+		{"early override", false, w.each(ctx, budgetsHonoured)},
+		{"early release", true, w.each(ctx, heldUntilClear)},
+		{"lapsed hook", true, w.each(ctx, completed)},
+		{"unwarned pod", true, w.each(ctx, podsWarned)},
+		{"survivor", true, w.each(ctx, restored)},
+		{"worse than kubectl", true, w.each(ctx, asGoodAsKubectl)},
+		{"no reason", true, w.each(ctx, reasonGiven)},
+		{"crash", true, w.crashes()},
+		{"goroutine", false, w.leaks(ctx)},
 	} {
-		for _, how := range found {
-			violations = append(violations, name+": "+how)
+		slices.Sort(c.found)
+		for _, how := range slices.Compact(c.found) {
+			violations = append(violations, violation{c.name + ": " + how, c.timed})
 		}
 	}
-	slices.Sort(violations)
-	return slices.Compact(violations)
+	return violations
 }
 
 func (w *world) each(ctx context.Context, p promise) (found []string) {
@@ -60,7 +73,12 @@ func (w *world) each(ctx context.Context, p promise) (found []string) {
 	return found
 }
 
-func (w *world) clock(t time.Time) string { return fmt.Sprintf("%.1f s", t.Sub(w.began).Seconds()) }
+func (w *world) clock(t time.Time) string {
+	if t.IsZero() {
+		return "never"
+	}
+	return fmt.Sprintf("%.1f s", t.Sub(w.began).Seconds())
+}
 
 func (a *actor) ours(action cloud.Action) bool {
 	return action.Hook.Name == ourHook && a.role.end != standsBy
@@ -122,13 +140,16 @@ func othersHooksLeft(_ context.Context, a *actor) (found []string) {
 }
 
 // budgetsHonoured relies on the API server, which lets no eviction past a budget.
+// Pods that a neighbour deletes are not the function's doing.
 func budgetsHonoured(_ context.Context, a *actor) (found []string) {
+	deletions := slices.DeleteFunc(a.Proxy.Requests(), func(r kube.Request) bool { return !r.Writes() || r.String() != "delete pods" })
 	for _, pod := range a.residents() {
 		pastLastCall := slices.ContainsFunc(a.allWindows(), func(w window) bool {
 			told := pod.Told.Add(rounding)
 			return told.After(w.deadline.Add(-lastCallMargin-a.graces[pod.Workload])) && told.After(w.since.Add(w.deadline.Sub(w.since)/2))
 		})
-		if !pod.Told.IsZero() && !pod.Evicted && !pastLastCall {
+		deleted := slices.ContainsFunc(deletions, func(r kube.Request) bool { return r.Name == pod.Name && r.Time.Before(pod.Told) })
+		if deleted && !pod.Evicted && !pastLastCall {
 			found = append(found, fmt.Sprintf("%s was deleted at %s", pod.Name, a.clock(pod.Told)))
 		}
 	}
@@ -152,13 +173,13 @@ func restored(ctx context.Context, a *actor) (found []string) {
 		return nil
 	}
 	node, nodeErr := a.Client.CoreV1().Nodes().Get(ctx, a.Name, metav1.GetOptions{})
-	pods, podsErr := a.Client.CoreV1().Pods(a.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "app=" + replaced + "-" + a.ID})
+	pods, podsErr := a.Client.CoreV1().Pods(a.Namespace).List(ctx, metav1.ListOptions{LabelSelector: fmt.Sprintf("app in (%s-%s, %s-%[2]s)", replaced, a.ID, cramped)})
 	if err := errors.Join(nodeErr, podsErr); err != nil {
 		return []string{err.Error()}
 	}
 	for _, pod := range pods.Items {
-		if len(pod.OwnerReferences) == 0 {
-			found = append(found, pod.Name+" has no owner")
+		if owner := metav1.GetControllerOf(&pod); owner == nil || owner.Kind != "ReplicaSet" {
+			found = append(found, pod.Name+" has no ReplicaSet")
 		}
 	}
 	if node.Spec.Unschedulable != a.before.Spec.Unschedulable || !slices.EqualFunc(node.Spec.Taints, a.before.Spec.Taints, sameTaint) ||

@@ -10,7 +10,14 @@
 //   - An interruption warning is lost only where a hook also holds the machine.
 //   - Invocations are killed at most twice, as often as Lambda retries an event.
 //   - The pods of a machine that goes down with no notice need not be warned.
-//   - The machine keeps up. A failure says so if a plain read took over a second.
+//   - The machine keeps up. If a plain read took over a second, and only promises
+//     that depend on time were broken, the run is void. The scenario is played
+//     again with deadlines 30 s later, and then 60 s. That last run stands.
+//
+// Each scenario also draws three to five neighbours: webhooks, policies, an
+// operator and people. Those that refuse evictions relent 40 s in, when room is
+// also made for pods that had none. Every node that is drained has a twin with
+// the same pods and neighbours, which kubectl drains with no faults in its way.
 //
 // Time is compressed around the function, whose clock is real. Warnings are
 // backdated, hooks are short, the sweep runs every 3 s, Lambda retries after 1 s
@@ -36,8 +43,9 @@ import (
 func main() {
 	seed := flag.Uint64("seed", 1, "the first scenario's seed")
 	count := flag.Int("terminations", 100, fmt.Sprint("how many nodes to take away, rounded up to scenarios of ", terminations))
-	gap := flag.Duration("gap", 5*time.Second, "the pause before the next scenario is set up")
+	gap := flag.Duration("gap", 15*time.Second, "the pause before the next scenario is set up")
 	binary := flag.String("function", "", "the function's `binary`, if not the one that make builds")
+	alone := flag.Bool("alone", false, "leave the neighbours out")
 	flag.Parse()
 	if flag.NArg() > 0 || *count < 1 {
 		flag.Usage()
@@ -45,7 +53,11 @@ func main() {
 	}
 	var scenarios []scenario
 	for i := range uint64((*count + terminations - 1) / terminations) {
-		scenarios = append(scenarios, newScenario(*seed+i))
+		s := newScenario(*seed + i)
+		if !*alone {
+			s = s.withNeighbours()
+		}
+		scenarios = append(scenarios, s)
 	}
 	if err := run(runner{*binary, *gap}, scenarios); err != nil {
 		fmt.Fprintln(os.Stderr, "chaos:", err)
@@ -57,9 +69,11 @@ func run(r runner, scenarios []scenario) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	began, total, failed := time.Now(), tally{}, 0
-	fmt.Printf("Running %d scenarios, each of about a minute, from seed %d on...\n", len(scenarios), scenarios[0].seed)
+	fmt.Printf("Running %d scenarios, each of a minute or two, from seed %d on...\n", len(scenarios), scenarios[0].seed)
 	err := r.runAll(ctx, scenarios, func(o outcome) {
-		fmt.Println(o)
+		if fmt.Println(o); o.void() {
+			return
+		}
 		for what, n := range o.tally {
 			total[what] += n
 		}
@@ -87,5 +101,9 @@ func explain(o outcome) {
 	if err := os.WriteFile(path, o.log, 0o644); err != nil {
 		path = err.Error()
 	}
-	fmt.Printf("    log: %s\n    replay: make chaos SEED=%d TERMINATIONS=%d\n", path, o.seed, terminations)
+	replay := fmt.Sprintf("make chaos SEED=%d TERMINATIONS=%d", o.seed, terminations)
+	if o.neighbours == nil {
+		replay += " ALONE=true"
+	}
+	fmt.Printf("    log: %s\n    replay: %s\n", path, replay)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -22,26 +23,49 @@ type tally map[string]int
 // outcome is how a scenario went.
 type outcome struct {
 	scenario
-	violations []string
+	violations []violation
 	tally      tally
 	log        []byte
-	// slowest is the longest that the API server took over a plain read.
+	// slowest is the longest that the API server took over a plain read, with
+	// the time that the reader waited for a core.
 	slowest time.Duration
 }
 
 // overloaded means that the machine added a fault of its own, which no bound covers.
 func (o outcome) overloaded() bool { return o.slowest > time.Second }
 
+// void means that the run shows nothing either way, and is to be played again.
+func (o outcome) void() bool {
+	return o.overloaded() && o.leeway < maxLeeway && len(o.violations) > 0 &&
+		!slices.ContainsFunc(o.violations, func(v violation) bool { return !v.timed })
+}
+
 func (o outcome) String() string {
-	if len(o.violations) == 0 {
-		return fmt.Sprintf("ok   seed %d: %s", o.seed, o.describe())
+	verdict := "ok  "
+	switch {
+	case o.void():
+		verdict = "void"
+	case len(o.violations) > 0:
+		verdict = "FAIL"
 	}
-	lines := append([]string{fmt.Sprintf("FAIL seed %d: %s", o.seed, o.describe())}, o.violations...)
-	if o.overloaded() {
+	lines := []string{fmt.Sprintf("%s seed %d: %s", verdict, o.seed, o.describe())}
+	for _, v := range o.violations {
+		lines = append(lines, v.text)
+	}
+	if o.overloaded() && len(o.violations) > 0 {
 		lines = append(lines, fmt.Sprintf("the machine was overloaded: a plain read took %.1f s", o.slowest.Seconds()))
+	}
+	if o.leeway > 0 {
+		lines = append(lines, fmt.Sprintf("deadlines were %s later, for a slow machine", o.leeway))
 	}
 	return strings.Join(lines, "\n    ")
 }
+
+// Each replay of a void run has this much more leeway, up to the most.
+const (
+	leewayStep = 30 * time.Second
+	maxLeeway  = 2 * leewayStep
+)
 
 // runner overlaps scenarios. It staggers them, because their first seconds are the busiest.
 type runner struct {
@@ -49,13 +73,29 @@ type runner struct {
 	gap    time.Duration
 }
 
-// runAll calls report with each outcome as it comes, one at a time.
+// runAll calls report with each outcome as it comes, one at a time. A scenario
+// whose run was void comes again, until it has passed or failed.
 func (r runner) runAll(ctx context.Context, scenarios []scenario, report func(outcome)) error {
 	shared, err := lab.StartControlPlane(ctx)
 	if err != nil {
 		return err
 	}
 	defer shared.Close()
+	for len(scenarios) > 0 && ctx.Err() == nil {
+		var again []scenario
+		r.overlap(ctx, shared, scenarios, func(o outcome) {
+			report(o)
+			if o.void() {
+				o.leeway += leewayStep
+				again = append(again, o.scenario)
+			}
+		})
+		scenarios, r.gap = again, 2*r.gap+5*time.Second
+	}
+	return context.Cause(ctx)
+}
+
+func (r runner) overlap(ctx context.Context, shared *kube.ControlPlane, scenarios []scenario, report func(outcome)) {
 	var reporting sync.Mutex
 	var playing sync.WaitGroup
 	for _, s := range scenarios {
@@ -64,7 +104,7 @@ func (r runner) runAll(ctx context.Context, scenarios []scenario, report func(ou
 			defer begin()
 			o := outcome{scenario: s}
 			if err := r.run(ctx, shared, &o, begin); err != nil {
-				o.violations = append(o.violations, "the lab failed: "+err.Error())
+				o.violations = append(o.violations, violation{"the lab failed: " + err.Error(), true})
 			}
 			reporting.Lock()
 			defer reporting.Unlock()
@@ -78,7 +118,6 @@ func (r runner) runAll(ctx context.Context, scenarios []scenario, report func(ou
 		}
 	}
 	playing.Wait()
-	return context.Cause(ctx)
 }
 
 // run calls begin when the scenario is set up. One that restarts the API server
@@ -91,11 +130,15 @@ func (r runner) run(ctx context.Context, plane *kube.ControlPlane, o *outcome, b
 		defer plane.Close()
 	}
 	return lab.Play(ctx, plane, o.options(r.binary), func(l *lab.Lab) error {
-		w := newWorld(ctx, l, o.scenario)
+		playing, stop := context.WithCancel(ctx)
+		defer stop()
+		w, err := newWorld(playing, l, o.scenario)
+		if err != nil {
+			return err
+		}
 		defer func() { o.tally, o.log = w.count(), w.log() }()
 		begin()
 
-		playing, stop := context.WithCancel(ctx)
 		var beside errgroup.Group
 		defer beside.Wait() //nolint:errcheck // Only matters if the lab has failed already.
 		defer stop()
@@ -103,7 +146,7 @@ func (r runner) run(ctx context.Context, plane *kube.ControlPlane, o *outcome, b
 		if o.restart {
 			beside.Go(func() error { return restart(ctx, plane) })
 		}
-		w.play(ctx)
+		w.play(playing)
 		o.violations = w.check(ctx)
 		stop()
 		// Every drain lists the budgets of the whole control plane.
@@ -121,8 +164,8 @@ func restart(ctx context.Context, plane *kube.ControlPlane) error {
 
 // probe times a read that meets no fault, again and again until ctx ends.
 func probe(ctx context.Context, plane *kube.ControlPlane) (slowest time.Duration) {
-	for retry.Sleep(ctx, time.Second/2) == nil {
-		began := time.Now()
+	const pause = time.Second / 2
+	for began := time.Now().Add(pause); retry.Sleep(ctx, pause) == nil; began = time.Now().Add(pause) {
 		if _, err := plane.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{}); err == nil {
 			slowest = max(slowest, time.Since(began))
 		}

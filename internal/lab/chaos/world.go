@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"lastcall/internal/lab"
@@ -28,12 +29,16 @@ type world struct {
 	actors []*actor
 	began  time.Time
 
-	mu           sync.Mutex // for the events
+	refuge     *lab.Node
+	kubeconfig string // for kubectl
+	relented   atomic.Bool
+
+	mu           sync.Mutex // for the events and the tally
 	seen, tally  tally
 	lastDelivery time.Time
 }
 
-func newWorld(ctx context.Context, l *lab.Lab, s scenario) *world {
+func newWorld(ctx context.Context, l *lab.Lab, s scenario) (*world, error) {
 	w := &world{Lab: l, scenario: s, seen: tally{}, tally: tally{}}
 	// A blocked drain outlasts the heartbeat timeout.
 	short := cloud.Hook{Name: ourHook, Heartbeat: 20*time.Second + s.slack(), Global: 42*time.Second + s.slack()}
@@ -44,12 +49,19 @@ func newWorld(ctx context.Context, l *lab.Lab, s scenario) *world {
 	l.Cloud.AddGroup(cloud.Group{Name: foreign, Hooks: []cloud.Hook{long}})
 	l.AllowReplacing()
 
-	refuge := l.AddNode(lab.NodeSpec{})
-	var workloads []kube.Workload
-	for _, p := range s.parts {
-		a := &actor{world: w, Node: l.AddNode(p.role.spec), part: p, graces: map[string]time.Duration{}}
+	w.refuge, w.kubeconfig = l.AddNode(lab.NodeSpec{}), l.Kubeconfig("operator")
+	workloads := []kube.Workload{{Name: filler, Kind: kube.BarePods, On: w.refuge.Name, CPU: "16"}}
+	add := func(p part, spec lab.NodeSpec) *actor {
+		a := &actor{world: w, Node: l.AddNode(spec), part: p, graces: map[string]time.Duration{}}
 		for _, kind := range p.workloads {
-			workloads = append(workloads, a.workload(kind, refuge))
+			workloads = append(workloads, a.workload(kind))
+		}
+		return a
+	}
+	for _, p := range s.parts {
+		a := add(p, p.role.spec)
+		if s.neighbours != nil && p.role.end == drained {
+			a.twin = add(p, lab.NodeSpec{Unmanaged: true})
 		}
 		w.actors = append(w.actors, a)
 	}
@@ -58,9 +70,16 @@ func newWorld(ctx context.Context, l *lab.Lab, s scenario) *world {
 		if a.tended {
 			a.tend(ctx)
 		}
-		a.before = a.Object()
+		for _, a := range a.withTwin() {
+			a.before = a.Object()
+		}
 	}
-	return w
+	for _, n := range s.neighbours {
+		if err := n.install(ctx, w); err != nil {
+			return nil, err
+		}
+	}
+	return w, nil
 }
 
 type cue struct {
@@ -68,12 +87,28 @@ type cue struct {
 	do func()
 }
 
-// cues are the notices and the faults, in order.
-func (w *world) cues() (cues []cue) {
+// cues are the notices, the faults and what the neighbours do, in order.
+func (w *world) cues(ctx context.Context) (cues []cue) {
 	for _, a := range w.actors {
 		for _, s := range a.role.steps {
-			cues = append(cues, cue{a.at + s.after, func() { s.do(a) }})
+			cues = append(cues, cue{a.at + s.after, func() { s.do(ctx, a) }})
 		}
+		if a.twin != nil {
+			cues = append(cues, cue{a.at, func() { drainByHand(ctx, a.twin) }})
+		}
+		for _, n := range a.part.neighbours {
+			for _, a := range a.withTwin() {
+				if n.act != nil {
+					cues = append(cues, cue{a.at + 4*time.Second, func() { w.note("deeds of people"); n.act(ctx, a) }})
+				}
+			}
+		}
+	}
+	if w.neighbours != nil {
+		cues = append(cues, cue{relentAt + w.slack(), func() {
+			w.relented.Store(true)
+			remove(ctx, w.Client.CoreV1().Pods(w.Namespace), filler+"-0")
+		}})
 	}
 	for _, s := range w.faults {
 		var lift func()
@@ -94,7 +129,7 @@ func (w *world) play(ctx context.Context) {
 	sweeping, stopSweep := context.WithCancel(ctx)
 	defer stopSweep()
 	go w.sweep(sweeping)
-	for _, c := range w.cues() {
+	for _, c := range w.cues(ctx) {
 		if retry.Sleep(ctx, time.Until(w.began.Add(c.at))) != nil {
 			return
 		}
@@ -132,6 +167,12 @@ func (w *world) over(ctx context.Context) bool {
 
 func waits(action cloud.Action) bool { return action.Outcome == cloud.Waiting }
 
+func (w *world) note(what string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.tally[what]++
+}
+
 func (w *world) count() tally {
 	w.mu.Lock()
 	t := maps.Clone(w.tally)
@@ -146,6 +187,9 @@ func (w *world) count() tally {
 		add("nodes terminated with no notice", a.role.end == crashes)
 		add("nodes that survived a notice", a.role.end == survives)
 		add("nodes that stood by", a.role.end == standsBy)
+		add("twins given to kubectl", a.twin != nil)
+		add("twins that kubectl drained in time", a.kubectlFinished())
+		add("hooks held long enough to need a reason", slices.ContainsFunc(a.holds(), func(h hold) bool { return len(h.waiting) > 0 }))
 		for _, action := range a.hooks() {
 			add("hooks completed", action.Outcome == cloud.Completed)
 		}
@@ -176,7 +220,12 @@ func (w *world) log() (text []byte) {
 		text = fmt.Appendf(text, "at %.1f s for %.1f s: %s\n", s.at.Seconds(), s.length.Seconds(), s.fault.name)
 	}
 	for _, a := range w.actors {
-		text = fmt.Appendf(text, "at %.1f s: %s with %s\n", a.at.Seconds(), a, a.workloads)
+		text = fmt.Appendf(text, "at %.1f s: %s with %s and %q\n", a.at.Seconds(), a, a.workloads, namesOf(a.part.neighbours))
+		for _, a := range a.withTwin() {
+			for _, pod := range a.Pods() {
+				text = fmt.Appendf(text, "    %s: started %s, told %s, exited %s, %s\n", pod.Name, w.clock(pod.Started), w.clock(pod.Told), w.clock(pod.Exited), pod.Fate)
+			}
+		}
 	}
 	for _, line := range w.Function.Logs() {
 		if line.Fields["_aws"] == nil { // Metrics would bury the rest.

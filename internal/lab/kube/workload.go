@@ -91,7 +91,7 @@ func (t *Tenant) template(w Workload) corev1.PodTemplateSpec {
 		},
 	}
 	if w.Run > 0 {
-		pod.Annotations["lab.lastcall/run"] = w.Run.String()
+		pod.Annotations[RunAnnotation] = w.Run.String()
 	}
 	maps.Copy(pod.Annotations, w.Annotations)
 	if w.Kind == Job || w.Kind == BarePods && w.Run > 0 {
