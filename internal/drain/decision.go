@@ -127,6 +127,9 @@ func (s Schedule) decide(p *podState, others peers, now time.Time) decision {
 	lastCall := s.LastCall(p.pod)
 	protected, until := protection(p.pod, now)
 	held := cmp.Or(protected, p.eviction.blocks(now))
+	if held != "" && p.replacement.Failed != "" {
+		held += " (" + p.replacement.Failed + ")"
+	}
 	d := decision{
 		why:     cmp.Or(held, p.eviction.problem, "the API server has not answered its eviction"),
 		blocked: held != "",

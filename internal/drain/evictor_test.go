@@ -320,6 +320,20 @@ func TestWhateverKeepsAPodIsABlockThatPatienceEnds(t *testing.T) {
 	}
 }
 
+func TestABlockSaysThatReplacementWasDeclined(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(pods{newPod("db", app("db"))}, newBudget("db", "db", 0))
+		r.replaced = map[string]func(context.Context, func(Replacement)){
+			"db": func(_ context.Context, report func(Replacement)) { report(Replacement{Failed: "declined"}) },
+		}
+		r.run(within(r.start, 8*time.Hour), time.Minute)
+		r.Close(time.Second)
+		if got, want := strings.Join(r.blocks, "; "), "budget shop/db allows no disruption (declined)"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
 func TestGraceThatHasBegunIsNeverShortened(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(s *Schedule, now time.Time)

@@ -63,7 +63,8 @@ func TestOperatorSeesTheEvictionOfAPodUnderAClosedBudget(t *testing.T) {
 
 	l.Cloud.ScaleIn(node.ID)
 
-	wantGoneBefore(t, node, awaitCompleted(t, node).Ended)
+	awaitCompleted(t, node)
+	wantFates(t, node, fates{kube.Clean: 1})
 	if pods := awaitOutcome(l, node, report.Drained).Pods; pods.Evicted+pods.Overridden != 0 {
 		t.Errorf("got %+v", pods)
 	}

@@ -12,6 +12,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -271,6 +272,22 @@ func TestReplacementThatCannotComeIsGivenUp(t *testing.T) {
 		"a policy denies the patch": {want: "labels are frozen", obstruct: func(t *testing.T, l *lab.Lab) {
 			withPolicy(t, l, kube.Policy{Resource: "pods", Expression: "'pod-template-hash' in object.metadata.labels", Message: "labels are frozen"})
 		}},
+		"the old pod fills the quota": {want: "exceeded quota", obstruct: func(t *testing.T, l *lab.Lab) {
+			one, quotas := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}, l.Client.CoreV1().ResourceQuotas(l.Namespace)
+			quota, err := quotas.Create(t.Context(), &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "pods"}, Spec: corev1.ResourceQuotaSpec{Hard: one}}, metav1.CreateOptions{})
+			if err == nil {
+				quota.Status = corev1.ResourceQuotaStatus{Hard: one, Used: one} // The lab has no controller to count.
+				_, err = quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{})
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			l.Await("the quota to hold", func() bool {
+				probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: podsOf(t, l, "web")[0].Spec}
+				_, err := l.Client.CoreV1().Pods(l.Namespace).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+				return err != nil
+			})
+		}},
 		"the old pod bars its zone": {want: "anti-affinity rules", edit: func(p *corev1.PodTemplateSpec) {
 			for zone := range p.Spec.NodeSelector { // All of the lab's nodes share this label's value.
 				p.Spec.Affinity.PodAntiAffinity = &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
@@ -292,7 +309,7 @@ func TestReplacementThatCannotComeIsGivenUp(t *testing.T) {
 			if pods := awaitOutcome(l, node, report.Drained).Pods; pods.Evicted != 1 || !strings.Contains(fmt.Sprint(pods.Notes), c.want) {
 				t.Errorf("want %q in %+v", c.want, pods)
 			}
-			awaitWhole(t, l, "web", 1)
+			wantFates(t, node, fates{kube.Clean: 1})
 		})
 	}
 }

@@ -89,7 +89,7 @@ func Undo(ctx context.Context, c *cluster.Client, node string) error {
 		err := giveBack(ctx, c, pod)
 		// A refusal must not keep the node cordoned. The ReplicaSet has a pod in this
 		// one's place, so it is evicted if its budget allows.
-		if cluster.IsRefusal(err) {
+		if cluster.IsDenied(err) || apierrors.IsForbidden(err) {
 			_ = c.Evict(ctx, pod, drain.OwnGrace(pod)) // Otherwise it stays, and goes with its Deployment.
 			continue
 		}
