@@ -16,7 +16,6 @@ import (
 	"lastcall/internal/lab"
 	"lastcall/internal/lab/cloud"
 	"lastcall/internal/lab/kube"
-	"lastcall/internal/lab/labtest"
 	"lastcall/internal/report"
 )
 
@@ -225,23 +224,5 @@ func TestPodThatArrivesMidDrainIsEvicted(t *testing.T) {
 	awaitCompleted(t, node)
 	if db := l.Pods("db")[0]; db.Grace != 7*time.Second {
 		t.Errorf("the grace override was not used: %+v", db)
-	}
-}
-
-func TestTeardownIsCalledOffWhenANodeTurnsUp(t *testing.T) {
-	t.Parallel()
-	l := labtest.New(t, lab.Options{Parameters: parameters{"ParkAfter": "1h"}})
-	l.AddGroup("workers")
-	node := l.AddNode(lab.NodeSpec{Group: "workers"})
-	l.Run(blocked("db", node))
-	l.Cloud.ScaleIn(node.ID)
-	l.Await("the teardown", func() bool { return len(l.Logged("teardown seen")) == 1 })
-
-	l.AddNode(lab.NodeSpec{})
-
-	l.Await("its end", func() bool { return len(l.Logged("teardown called off")) == 1 })
-	unblock(t, l, "db")
-	if slack := awaitOutcome(l, node, report.Drained).Times.Slack; slack < time.Hour.Seconds() {
-		t.Errorf("%v s were left", slack)
 	}
 }

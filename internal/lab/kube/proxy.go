@@ -42,7 +42,7 @@ type activeFault struct {
 }
 
 // Proxy is a tenant's own way to the API server, so that an outage touches no
-// other tenant. Listings and watches of nodes show only the tenant's.
+// other tenant. Listings and watches of nodes and Services show only the tenant's.
 type Proxy struct {
 	URL string // its certificate is the control plane's
 
@@ -204,6 +204,9 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, request *Request
 			delete(p.watches, request)
 			cancel()
 		}()
+	}
+	if r.URL.Path == "/api/v1/services" {
+		r.URL.Path = "/api/v1/namespaces/" + p.tenant.Namespace + "/services"
 	}
 	if r.URL.Path == "/api/v1/nodes" {
 		query := r.URL.Query()
