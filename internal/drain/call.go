@@ -2,7 +2,6 @@ package drain
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -123,8 +122,6 @@ func (e *Evictor) delete(ctx context.Context, p *podState, overrides string, now
 	})
 }
 
-var errFinal = errors.New("no retry would change the answer")
-
 // markDisrupted evicts a pod that has been deleted. No budget refuses that, and it
 // sets DisruptionTarget, by which a Job's podFailurePolicy knows to retry.
 func (e *Evictor) markDisrupted(ctx context.Context, pod *corev1.Pod, grace int64) {
@@ -133,10 +130,10 @@ func (e *Evictor) markDisrupted(ctx context.Context, pod *corev1.Pod, grace int6
 	_ = retry.Do(ctx, func(ctx context.Context) error { // The pod is stopping either way.
 		err := e.API.Evict(ctx, pod, grace)
 		if err != nil && (isGone(err) || isRefusal(err)) {
-			return errFinal
+			return retry.Permanent(err)
 		}
 		return err
-	}, errFinal)
+	})
 }
 
 // grace lasts until the deadline for a pod that would only be put back again.
