@@ -219,3 +219,12 @@ func difference(from, to map[string]string) map[string]any {
 	}
 	return patch
 }
+
+// IsAbsent reports whether an error is the answer that there is no such node or cluster.
+func IsAbsent(err error) bool { return errors.Is(err, ErrNoNode) || errors.Is(err, ErrNoCluster) }
+
+// TakesPods waits for the not-ready taint to go as well, which trails the condition.
+func TakesPods(node *corev1.Node) bool {
+	return IsReady(node) && !node.Spec.Unschedulable &&
+		!slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady })
+}

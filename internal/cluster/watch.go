@@ -35,6 +35,12 @@ type Query[T Object] struct {
 	Shared string
 }
 
+// Cached is the query with Quick set.
+func (q Query[T]) Cached() Query[T] {
+	q.Quick = true
+	return q
+}
+
 func (q Query[T]) keeps(item T) bool {
 	item.SetManagedFields(slices.DeleteFunc(item.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return !q.ManagedFields && f.Manager != fieldManager }))
 	return q.Keep == nil || q.Keep(item)

@@ -62,7 +62,7 @@ func (a *attempt) due(now time.Time) time.Time {
 	case a.problem != "":
 		return a.failingSince.Add(lastingFailure)
 	case a.inFlight || a.unconfirmed:
-		return future(a.sent.Add(cluster.WriteTimeout), now)
+		return Future(a.sent.Add(cluster.WriteTimeout), now)
 	}
 	return time.Time{}
 }
@@ -70,9 +70,9 @@ func (a *attempt) due(now time.Time) time.Time {
 // wake is when time alone changes the attempt.
 func (a *attempt) wake(now time.Time) time.Time {
 	if a.unconfirmed {
-		return future(a.answered.Add(confirmWithin), now)
+		return Future(a.answered.Add(confirmWithin), now)
 	}
-	return future(a.retryAt, now)
+	return Future(a.retryAt, now)
 }
 
 // record takes the API server's answer.

@@ -133,8 +133,8 @@ func (s Schedule) decide(p *podState, others peers, now time.Time) decision {
 	d := decision{
 		why:     cmp.Or(held, p.eviction.problem, "the API server has not answered its eviction"),
 		blocked: held != "",
-		due:     Earliest(future(lastCall, now), future(until, now), future(s.PatienceEnds(), now), p.eviction.due(now), p.deletion.due(now)),
-		wake:    Earliest(p.eviction.wake(now), p.deletion.wake(now), p.peerCheck.wake(now), future(p.clearUntil, now)),
+		due:     Earliest(Future(lastCall, now), Future(until, now), Future(s.PatienceEnds(), now), p.eviction.due(now), p.deletion.due(now)),
+		wake:    Earliest(p.eviction.wake(now), p.deletion.wake(now), p.peerCheck.wake(now), Future(p.clearUntil, now)),
 	}
 	switch {
 	case p.deletion.unconfirmed || p.eviction.unconfirmed:
@@ -142,7 +142,7 @@ func (s Schedule) decide(p *podState, others peers, now time.Time) decision {
 			d.why, d.blocked = "it has not been seen to stop", false
 			return d
 		}
-	case s.Overrides() && reached(lastCall, now):
+	case s.Overrides() && Reached(lastCall, now):
 		d = s.atLastCall(p, d, now)
 	default:
 		d = s.beforeLastCall(p, others, d, now)
@@ -156,11 +156,11 @@ func (s Schedule) decide(p *podState, others peers, now time.Time) decision {
 func (s Schedule) forTerminating(pod *corev1.Pod, now time.Time) decision {
 	giveUp := s.GiveUp(pod)
 	switch {
-	case isFinished(pod) && (len(pod.Finalizers) > 0 || reached(giveUp, now)):
+	case isFinished(pod) && (len(pod.Finalizers) > 0 || Reached(giveUp, now)):
 		return decision{action: done} // Its containers have stopped.
-	case reached(giveUp, now) && !s.Silent.IsZero():
+	case Reached(giveUp, now) && !s.Silent.IsZero():
 		return decision{action: done, why: "the kubelet is not reporting"}
-	case reached(giveUp, now):
+	case Reached(giveUp, now):
 		return decision{action: done, why: "it is still there after its grace period"}
 	case s.Firm && !s.Dying && pod.DeletionTimestamp.After(s.Deadline.Add(time.Second)):
 		return decision{why: "its grace period ends after the deadline, and a kubelet does not shorten one that has begun", due: giveUp}
@@ -185,14 +185,14 @@ func (s Schedule) atLastCall(p *podState, d decision, now time.Time) decision {
 
 func (s Schedule) beforeLastCall(p *podState, others peers, d decision, now time.Time) decision {
 	protected, _ := protection(p.pod, now)
-	inTime, patient := !reached(s.LastCall(p.pod), now), !reached(s.PatienceEnds(), now)
+	inTime, patient := !Reached(s.LastCall(p.pod), now), !Reached(s.PatienceEnds(), now)
 	awaitsSuccessor := p.wantsReplacing && protected == "" && inTime && patient
 	switch tierDeadline := s.TierDeadline(p.pod); {
 	case p.returned && inTime:
 		d.why, d.blocked = "its controller puts it back on this node, so it stays until its last call", false
 	case s.Hold != "" && (inTime || !s.Firm):
 		d.why, d.blocked = s.Hold, true
-	case !others.tierOpen && !reached(tierDeadline, now):
+	case !others.tierOpen && !Reached(tierDeadline, now):
 		d.why, d.blocked, d.due = "pods of an earlier tier have not left", false, Earliest(d.due, tierDeadline)
 	case mayReturn(p.pod) && inTime && now.Before(s.returnsFrom()):
 		d.why, d.wake = "its eviction is about to be sent", s.returnsFrom()

@@ -67,9 +67,9 @@ type Progress struct {
 	Moved, Due time.Time
 	// Blocked means that a pod waits for something that only others, or an override, can end.
 	Blocked bool
-	// Waiting names a pod that the drain waits for, a blocked one if there is any,
-	// and its reason. It is empty if no pod is waited for.
-	Waiting string
+	// Reason completes "the drain waits for". The evictor's names a pod, a blocked one
+	// if there is any, and is empty if no pod is waited for.
+	Reason string
 }
 
 // Evictor empties one node. One goroutine makes every decision, and each call
@@ -147,7 +147,7 @@ func (e *Evictor) Run(ctx context.Context, s Schedule, awaitDetach func(context.
 		}
 		progress, wake := e.act(spanOf, open, now)
 		e.Observer.Progress(progress)
-		if tier == tiers && detached && progress.Waiting == "" {
+		if tier == tiers && detached && progress.Reason == "" {
 			return nil
 		}
 
@@ -278,7 +278,7 @@ func (e *Evictor) currentTier(allKnown bool, now time.Time) Tier {
 
 // act carries out each pod's decision, and says when to look again if nothing happens.
 func (e *Evictor) act(spanOf func(Tier) context.Context, open Tier, now time.Time) (progress Progress, wake time.Time) {
-	givingWay := reached(e.schedule.PatienceEnds(), now)
+	givingWay := Reached(e.schedule.PatienceEnds(), now)
 	var named *podState
 	var why string
 	waiting := 0
@@ -302,14 +302,14 @@ func (e *Evictor) act(spanOf func(Tier) context.Context, open Tier, now time.Tim
 			named, why = p, d.why
 		}
 		waiting++
-		progress.Blocked, progress.Due, wake = progress.Blocked || d.blocked, Earliest(progress.Due, future(d.due, now)), Earliest(wake, d.wake)
+		progress.Blocked, progress.Due, wake = progress.Blocked || d.blocked, Earliest(progress.Due, Future(d.due, now)), Earliest(wake, d.wake)
 	}
 
 	switch progress.Moved = e.moved; {
 	case waiting == 1:
-		progress.Waiting = fmt.Sprintf("waiting for pod %s: %s", Name(named.pod), clip(why))
+		progress.Reason = fmt.Sprintf("pod %s: %s", Name(named.pod), clip(why))
 	case waiting > 1:
-		progress.Waiting = fmt.Sprintf("waiting for %d pods, such as %s: %s", waiting, Name(named.pod), clip(why))
+		progress.Reason = fmt.Sprintf("%d pods, such as %s: %s", waiting, Name(named.pod), clip(why))
 	}
 	return progress, Earliest(wake, progress.Due)
 }

@@ -304,7 +304,7 @@ func TestWhateverKeepsAPodIsABlockThatPatienceEnds(t *testing.T) {
 				s.BudgetPatience = 2 * time.Minute
 
 				r.run(s, time.Minute)
-				if p := r.progress; !p.Blocked || !strings.Contains(p.Waiting, "shop/a: ") || !strings.Contains(p.Waiting, c.want) || len(r.blocks) != 1 || r.limit < 8 {
+				if p := r.progress; !p.Blocked || !strings.Contains(p.Reason, "shop/a: ") || !strings.Contains(p.Reason, c.want) || len(r.blocks) != 1 || r.limit < 8 {
 					t.Errorf("after a minute: %+v, blocks %q, limit %d", p, r.blocks, r.limit)
 				}
 				r.run(s, time.Hour)

@@ -109,7 +109,7 @@ func protection(pod *corev1.Pod, now time.Time) (why string, until time.Time) {
 	if span > 0 && pod.Status.StartTime != nil {
 		until = pod.Status.StartTime.Add(span)
 	}
-	if value != "true" && span <= 0 || reached(until, now) {
+	if value != "true" && span <= 0 || Reached(until, now) {
 		return "", time.Time{}
 	}
 	return "it is annotated " + doNotDisrupt, until
@@ -136,13 +136,13 @@ func Latest(a, b time.Time) time.Time {
 	return b
 }
 
-// future drops a time that has passed.
-func future(t, now time.Time) time.Time {
+// Future drops a time that has passed.
+func Future(t, now time.Time) time.Time {
 	if t.After(now) {
 		return t
 	}
 	return time.Time{}
 }
 
-// reached is false for a zero time.
-func reached(t, now time.Time) bool { return !t.IsZero() && !now.Before(t) }
+// Reached is false for a zero time.
+func Reached(t, now time.Time) bool { return !t.IsZero() && !now.Before(t) }

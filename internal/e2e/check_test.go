@@ -301,6 +301,8 @@ func largeCluster(instances []string) http.HandlerFunc {
 		}
 		var answer runtime.Object = &authorizationv1.SelfSubjectAccessReview{Status: authorizationv1.SubjectAccessReviewStatus{Allowed: true}}
 		switch path.Base(r.URL.Path) {
+		case "0":
+			answer = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "0"}}
 		case "namespaces":
 			answer = &corev1.NamespaceList{}
 		case "nodes":

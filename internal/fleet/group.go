@@ -2,17 +2,24 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"lastcall/internal/notice"
+
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"golang.org/x/sync/errgroup"
 )
 
-// InService is the lifecycle state of an instance that its group counts on.
-const InService = "InService"
+// Lifecycle states. A group counts only on the instances that are InService.
+const (
+	InService        = "InService"
+	EnteringWarmPool = "Warmed:Pending:Wait"
+)
 
 // Group is an Auto Scaling group.
 type Group struct {
@@ -36,6 +43,20 @@ type Member struct {
 	State string
 	// Weight is its share of the desired capacity.
 	Weight int
+}
+
+// Hooks gives the kinds of hook that the instance may be waiting at. Where there
+// are two, a heartbeat tells which.
+func (m Member) Hooks() []notice.Kind {
+	switch m.State {
+	case "Terminating:Wait", "Warmed:Terminating:Wait":
+		return []notice.Kind{notice.Terminate}
+	case "Pending:Wait":
+		return []notice.Kind{notice.Launch}
+	case EnteringWarmPool, "ReplacingRootVolume:Wait":
+		return []notice.Kind{notice.Terminate, notice.Launch}
+	}
+	return nil
 }
 
 // Released reports whether no hook holds the instance back from termination any more.
@@ -81,8 +102,20 @@ func (f *Fleet) groups(ctx context.Context, in *autoscaling.DescribeAutoScalingG
 	return groups, nil
 }
 
-// AddWarmPool adds the instances of the group's warm pool to its members.
-func (f *Fleet) AddWarmPool(ctx context.Context, g Group) error {
+// GroupsWithWarmPools is Groups, with the warm pools of those that could be ours among their members.
+func (f *Fleet) GroupsWithWarmPools(ctx context.Context) ([]Group, error) {
+	groups, err := f.Groups(ctx)
+	var pools errgroup.Group
+	pools.SetLimit(8)
+	for _, g := range groups {
+		if g.WarmPool && g.Cluster != "" && !g.NodeGroup {
+			pools.Go(func() error { return f.addWarmPool(ctx, g) })
+		}
+	}
+	return groups, errors.Join(err, pools.Wait())
+}
+
+func (f *Fleet) addWarmPool(ctx context.Context, g Group) error {
 	pages := autoscaling.NewDescribeWarmPoolPaginator(f.asg, &autoscaling.DescribeWarmPoolInput{AutoScalingGroupName: &g.Name})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,16 @@ var spotActions = map[string]string{
 	"marked-for-termination": "terminate",
 	"marked-for-stop":        "stop",
 	"marked-for-hibernation": notice.Hibernate,
+}
+
+// A Source lists the whole region's notices of some kinds, in few calls.
+type Source func(ctx context.Context, now time.Time) ([]notice.Notice, error)
+
+// Sources are what the sweep asks, besides the groups.
+func (f *Fleet) Sources() []Source {
+	return []Source{
+		func(ctx context.Context, now time.Time) ([]notice.Notice, error) { return f.Scheduled(ctx, "", now) },
+	}
 }
 
 // Interruption returns the spot notice that EC2 has given an instance, if any.
@@ -40,7 +51,8 @@ func (f *Fleet) Interruption(ctx context.Context, id string) (notice.Notice, boo
 }
 
 // Scheduled returns the events that EC2 lists for one instance or, given "",
-// for all. Those that are finished or cancelled come as withdrawn.
+// for all. Those that are finished or cancelled come as withdrawn, before
+// the next of each kind.
 func (f *Fleet) Scheduled(ctx context.Context, id string, now time.Time) ([]notice.Notice, error) {
 	in := &ec2.DescribeInstanceStatusInput{InstanceIds: []string{id}}
 	if id == "" {
@@ -61,7 +73,17 @@ func (f *Fleet) Scheduled(ctx context.Context, id string, now time.Time) ([]noti
 			}
 		}
 	}
-	return notices, nil
+	slices.SortStableFunc(notices, func(a, b notice.Notice) int { return a.Start.Compare(b.Start) })
+	var over, next []notice.Notice
+	seen := map[[2]string]bool{}
+	for _, n := range notices {
+		if key := [2]string{n.Instance, string(n.Kind)}; n.Withdrawn {
+			over = append(over, n)
+		} else if !seen[key] {
+			next, seen[key] = append(next, n), true
+		}
+	}
+	return append(over, next...), nil
 }
 
 func scheduled(id string, e types.InstanceStatusEvent, now time.Time) notice.Notice {

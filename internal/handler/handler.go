@@ -1,3 +1,5 @@
+// Package handler is the function: it parses an event, routes it to a use case, encodes
+// the answer and hands unfinished work over. No goroutine outlives its invocation.
 package handler
 
 import (
@@ -14,13 +16,19 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
 	"github.com/aws/aws-sdk-go-v2/service/lambda/types"
 
-	"lastcall/internal/balancer"
-	"lastcall/internal/cluster"
+	"lastcall/internal/check"
 	"lastcall/internal/config"
 	"lastcall/internal/fleet"
 	"lastcall/internal/hook"
+	"lastcall/internal/launch"
 	"lastcall/internal/notice"
+	"lastcall/internal/plan"
+	"lastcall/internal/provision"
 	"lastcall/internal/report"
+	"lastcall/internal/sweep"
+	"lastcall/internal/termination"
+	"lastcall/internal/trace"
+	"lastcall/internal/verify"
 )
 
 // emulatorAccount is the account that the runtime interface emulator makes up.
@@ -31,18 +39,18 @@ type Handler struct {
 	settings         config.Settings
 	region, function string
 	local            bool
-	// dryRun says why nothing is written, or is empty.
-	dryRun string
 
-	fleet     *fleet.Fleet
-	hooks     *hook.Client
-	clusters  *cluster.Pool
-	balancers *balancer.Finder
-	lambda    *lambda.Client
-	report    *report.Reporter
+	hooks  *hook.Client
+	lambda *lambda.Client
+	report *report.Reporter
 
-	// hooked holds when the sweep last saw that a group has our hook.
-	hooked sync.Map
+	verifier    verify.Verifier
+	reconciler  termination.Reconciler
+	launcher    launch.Launcher
+	planner     plan.Planner
+	sweeper     sweep.Sweeper
+	provisioner *provision.Provisioner
+	checker     check.Checker
 }
 
 // Invoke implements lambda.Handler. It takes bytes, so that a payload that is
@@ -53,7 +61,7 @@ func (h *Handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-200*time.Millisecond)) // To send the answer.
 		defer cancel()
 	}
-	answer, err := h.handle(ctx, payload)
+	answer, err := h.route(ctx, payload)
 	if err != nil {
 		return nil, err
 	}
@@ -65,29 +73,26 @@ func (h *Handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	return text.Bytes(), err
 }
 
-func (h *Handler) handle(ctx context.Context, payload []byte) (any, error) {
+func (h *Handler) route(ctx context.Context, payload []byte) (any, error) {
 	event, err := notice.Parse(payload, time.Now())
 	if err == nil {
 		err = h.checkOrigin(ctx, event)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return h.report.Unusable(ctx, err), nil
+	case event.Command == notice.SweepCommand:
+		return h.sweeper.Run(ctx), nil
+	case event.Command == notice.Check:
+		return h.checker.Run(ctx, event.Scheduled), nil
+	case event.Command == notice.RemoveHooks:
+		return h.provisioner.Remove(ctx)
+	case event.Command != "":
+		return h.serve(ctx, verify.Request{Instance: fleet.Instance{ID: event.Instance}, Notices: event.Notices, Command: event.Command})
+	case len(event.Notices) == 1:
+		return h.serve(ctx, verify.Request{Instance: fleet.Instance{ID: event.Notices[0].Instance}, Notices: event.Notices})
 	}
-
-	switch event.Command {
-	case notice.SweepCommand:
-		return h.sweep(ctx), nil
-	case notice.Check:
-		return h.check(ctx, event.Scheduled), nil
-	case notice.RemoveHooks:
-		return h.removeHooks(ctx)
-	case notice.Plan, notice.Resume:
-		return h.serve(ctx, order{instance: fleet.Instance{ID: event.Instance}, notices: event.Notices, command: event.Command})
-	}
-	if len(event.Notices) == 1 {
-		return h.serve(ctx, order{instance: fleet.Instance{ID: event.Notices[0].Instance}, notices: event.Notices})
-	}
-	return h.serveAll(ctx, h.orders(ctx, event.Notices))
+	return h.serveAll(ctx, h.verifier.Describe(ctx, event.Notices))
 }
 
 func (h *Handler) checkOrigin(ctx context.Context, event notice.Event) error {
@@ -104,38 +109,68 @@ func (h *Handler) checkOrigin(ctx context.Context, event notice.Event) error {
 	return nil
 }
 
-// orders describes many instances in few calls. Any that this misses is looked up on its own.
-func (h *Handler) orders(ctx context.Context, notices []notice.Notice) []order {
-	ids := make([]string, len(notices))
-	for i, n := range notices {
-		ids[i] = n.Instance
-	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	found, err := h.fleet.Instances(ctx, ids)
-
-	orders := make([]order, len(notices))
-	for i, n := range notices {
-		instance, ok := found[n.Instance]
-		instance.ID = n.Instance
-		orders[i] = order{instance: instance, described: ok || err == nil, notices: []notice.Notice{n}}
-	}
-	return orders
-}
-
-func (h *Handler) serveAll(ctx context.Context, orders []order) ([]report.Result, error) {
-	results, errs := make([]report.Result, len(orders)), make([]error, len(orders))
+func (h *Handler) serveAll(ctx context.Context, requests []verify.Request) ([]report.Result, error) {
+	results, errs := make([]report.Result, len(requests)), make([]error, len(requests))
 	var all sync.WaitGroup
-	for i, o := range orders {
-		all.Go(func() { results[i], errs[i] = h.serve(ctx, o) })
+	for i, r := range requests {
+		all.Go(func() { results[i], errs[i] = h.serve(ctx, r) })
 	}
 	all.Wait()
 	return results, errors.Join(errs...)
 }
 
-// handOver starts an invocation that carries on with an instance.
-func (h *Handler) handOver(ctx context.Context, instance string, notices []notice.Notice) error {
-	payload, _ := json.Marshal(notice.Handover(instance, notices)) // Plain values always marshal.
+// serve sees to one instance. An error asks Lambda for a retry.
+func (h *Handler) serve(ctx context.Context, r verify.Request) (result report.Result, err error) {
+	ctx, end := trace.Step(ctx, "instance")
+	defer func() { end(err) }()
+	recorder := h.report.Recorder(ctx, report.Subject{Notice: r.First(), Instance: r.Instance})
+	hooks := h.hooks.Keeper(func(err error) { recorder.Log().Error("heartbeat failed", report.KeyError, err) })
+
+	r.Settings = h.settings
+	route, reason, err := h.verifier.Verify(ctx, &r, hooks)
+	recorder.With(func(s *report.Subject) { s.Instance = r.Instance })
+	switch {
+	case err != nil:
+	case route == verify.Ignore:
+		result = report.Result{Outcome: report.Ignored, Reason: reason}
+	case route == verify.Plan:
+		result, err = h.planner.Run(ctx, r, reason, recorder)
+	case route == verify.Launch:
+		result, err = h.launcher.Run(ctx, r, hooks, recorder)
+	default:
+		result, err = h.reconciler.Run(ctx, r, hooks, recorder)
+	}
+	if err == nil && (result.Outcome == report.Parked || result.Resume != nil) {
+		err = h.handOver(ctx, &result, hooks)
+	}
+	hooks.Stop()
+	if err != nil {
+		result.Outcome, result.Reason = report.Failed, err.Error()
+		err = fmt.Errorf("%s: %w", r.Instance.ID, err)
+	}
+	return recorder.End(ctx, result), err
+}
+
+// handOver gives a hook its full timeout, and starts the next invocation unless the sweep is to carry on.
+func (h *Handler) handOver(ctx context.Context, result *report.Result, hooks *hook.Keeper) (err error) {
+	var resuming sync.WaitGroup
+	if result.Resume != nil {
+		result.Reason += "; a new invocation carries on"
+		resuming.Go(func() { err = h.resume(ctx, *result.Resume) })
+	} else {
+		result.Reason += "; the sweep will look again"
+	}
+	beat, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if hooks.Extend(beat) {
+		result.Hook = report.HookKeptAlive
+	}
+	resuming.Wait()
+	return err
+}
+
+func (h *Handler) resume(ctx context.Context, event notice.Event) error {
+	payload, _ := json.Marshal(event) // Plain values always marshal.
 	_, err := h.lambda.Invoke(ctx, &lambda.InvokeInput{FunctionName: &h.function, InvocationType: types.InvocationTypeEvent, Payload: payload})
 	if err != nil {
 		return fmt.Errorf("handing over to a new invocation: %w", err)

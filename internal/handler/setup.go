@@ -20,14 +20,22 @@ import (
 	"k8s.io/klog/v2"
 
 	"lastcall/internal/balancer"
+	"lastcall/internal/check"
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/dryrun"
 	"lastcall/internal/fleet"
 	"lastcall/internal/hook"
+	"lastcall/internal/launch"
+	"lastcall/internal/locate"
+	"lastcall/internal/plan"
+	"lastcall/internal/provision"
 	"lastcall/internal/report"
 	"lastcall/internal/retry"
+	"lastcall/internal/sweep"
+	"lastcall/internal/termination"
 	"lastcall/internal/trace"
+	"lastcall/internal/verify"
 	"lastcall/internal/webhook"
 )
 
@@ -50,23 +58,44 @@ func New(ctx context.Context, environ []string, out io.Writer) (*Handler, error)
 
 	vars := env.ToMap(environ)
 	h := &Handler{settings: settings, region: cfg.Region, function: vars["AWS_LAMBDA_FUNCTION_NAME"], local: vars["AWS_SAM_LOCAL"] == "true"}
+	var dryRun string
 	switch {
 	case settings.DryRun:
-		h.dryRun = "DryRun is true"
+		dryRun = "DryRun is true"
 	case h.local && !settings.LiveWhenLocal && !isLoopback(aws.ToString(cfg.BaseEndpoint)):
-		h.dryRun = "sam local invoke has your real credentials; set LiveWhenLocal to write with them"
+		dryRun = "sam local invoke has your real credentials; set LiveWhenLocal to write with them"
 	}
 	trace.AWS(&cfg)
 	wrap := trace.Transport
-	if h.dryRun != "" {
+	if dryRun != "" {
 		dryrun.AWS(&cfg)
 		wrap = func(next http.RoundTripper) http.RoundTripper { return dryrun.Transport{Next: trace.Transport(next)} }
 	}
 
-	h.fleet, h.hooks = fleet.New(cfg, settings.Scope), hook.New(cfg, settings.HookNames)
-	h.clusters, h.balancers, h.lambda = cluster.NewPool(cfg, settings.Scope, wrap), balancer.New(cfg), lambda.NewFromConfig(cfg)
 	h.report = report.New(settings.Report, h.function, h.region, out, sender)
+	h.wire(cfg, cluster.NewPool(cfg, settings.Scope, wrap), dryRun)
 	return h, nil
+}
+
+func (h *Handler) wire(cfg aws.Config, clusters *cluster.Pool, dryRun string) {
+	s, instances := h.settings, fleet.New(cfg, h.settings.Scope)
+	nodes := locate.Finder{Clusters: clusters, Fleet: instances}
+	h.hooks, h.lambda = hook.New(cfg, s.HookNames), lambda.NewFromConfig(cfg)
+	h.verifier = verify.Verifier{Fleet: instances, Nodes: nodes, OwnsHook: h.hooks.Ours, DryRun: dryRun}
+	h.reconciler = termination.Reconciler{
+		Function: h.function, Nodes: nodes, Fleet: instances, ClusterDeleting: clusters.Deleting, Balancers: balancer.New(cfg).Holding, Resume: h.resume,
+	}
+	h.launcher = launch.Launcher{Nodes: nodes, Restore: h.reconciler.Run}
+	h.planner = plan.Planner{Nodes: nodes, Hooks: h.hooks.List}
+	h.provisioner = &provision.Provisioner{Enabled: s.AddHooks, DryRun: dryRun, Hooks: h.hooks, Groups: instances.GroupsWithWarmPools, Report: h.report}
+	h.sweeper = sweep.Sweeper{
+		Settings: s, Function: h.function, DryRun: dryRun != "", Fleet: instances, Sources: instances.Sources(), Clusters: clusters,
+		Report: h.report, Serve: h.serveAll, AddHooks: h.provisioner.Add,
+	}
+	h.checker = check.Checker{
+		Stack:    check.Stack{Settings: s, Function: h.function, Region: h.region, DryRun: dryRun},
+		Clusters: clusters, Fleet: instances, Hooks: h.hooks, Lambda: h.lambda, Report: h.report,
+	}
 }
 
 // loadAWS makes the SDK ride out a storm: it retries for half a minute or until

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"lastcall/internal/dryrun"
+	"lastcall/internal/notice"
 )
 
 func TestLocalInvokeIsADryRunAgainstRealAWS(t *testing.T) {
@@ -30,7 +31,7 @@ func TestLocalInvokeIsADryRunAgainstRealAWS(t *testing.T) {
 		} {
 			t.Setenv(name, value)
 		}
-		if h, err := New(t.Context(), os.Environ(), io.Discard); err != nil || (h.dryRun != "") != c.dry {
+		if h, err := New(t.Context(), os.Environ(), io.Discard); err != nil || (h.verifier.DryRun != "") != c.dry {
 			t.Errorf("%+v: %v", c, err)
 		}
 	}
@@ -46,7 +47,7 @@ func TestDryRunRefusesWritesAtTheEdge(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := h.handOver(t.Context(), "i-1", nil); !errors.Is(err, dryrun.ErrWrite) {
+	if err := h.resume(t.Context(), notice.Handover("i-1", nil)); !errors.Is(err, dryrun.ErrWrite) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -9,10 +9,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/smithy-go"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"lastcall/internal/notice"
-	"lastcall/internal/retry"
 )
 
 // Action is an instance waiting at our hooks. Its zero value holds nothing.
@@ -32,9 +30,9 @@ type waiting struct {
 	token *string
 }
 
-// Pending finds which of our hooks of the notice's kind hold its instance, by
+// pending finds which of our hooks of the notice's kind hold its instance, by
 // sending each a heartbeat. None do if the notice's own hook no longer does.
-func (c *Client) Pending(ctx context.Context, n notice.Notice) (Action, error) {
+func (c *Client) pending(ctx context.Context, n notice.Notice) (Action, error) {
 	hooks, err := c.List(ctx, n.Group)
 	if isValidation(err, "not found") {
 		return Action{}, nil
@@ -63,35 +61,18 @@ func (c *Client) Pending(ctx context.Context, n notice.Notice) (Action, error) {
 }
 
 // Active reports whether any hook was holding the instance.
-func (a Action) Active() bool { return len(a.waits) > 0 }
+func (a Action) Active() bool { return a.Timeout > 0 }
 
-// ErrOver means that none of an action's hooks holds the instance any more.
-var ErrOver = errors.New("the lifecycle action is over")
+// OutlastsSweep reports whether the hooks, if there are any, would survive the loss of one sweep.
+func (a Action) OutlastsSweep() bool { return !a.Active() || a.Timeout >= 3*time.Minute }
 
-// Keep sends heartbeats until ctx ends, or returns ErrOver. Two in a row may fail without harm.
-func (a Action) Keep(ctx context.Context, failed func(error)) error {
-	for a.Active() && retry.Sleep(ctx, wait.Jitter(min(a.Timeout/4, time.Minute), 0.2)) == nil {
-		switch err := a.Beat(ctx); {
-		case errors.Is(err, ErrOver):
-			return err
-		case err != nil && ctx.Err() == nil:
-			failed(err)
-		}
-	}
-	return nil
-}
-
-// Beat restarts the timer of each hook.
-func (a Action) Beat(ctx context.Context) (err error) {
-	held := false
+// beatAll restarts the timer of each hook, and reports whether any still holds the instance.
+func (a Action) beatAll(ctx context.Context) (held bool, err error) {
 	for _, w := range a.waits {
 		active, failure := a.beat(ctx, w)
 		held, err = held || active, errors.Join(err, failure)
 	}
-	if !held && err == nil {
-		return ErrOver
-	}
-	return err
+	return held, err
 }
 
 func (a Action) beat(ctx context.Context, w waiting) (active bool, err error) {
@@ -104,8 +85,8 @@ func (a Action) beat(ctx context.Context, w waiting) (active bool, err error) {
 	return err == nil, nil
 }
 
-// Complete lets the instance go on. A hook that has already done so is no error.
-func (a Action) Complete(ctx context.Context) error {
+// complete lets the instance go on. A hook that has already done so is no error.
+func (a Action) complete(ctx context.Context) error {
 	for _, w := range a.waits {
 		_, err := a.asg.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
 			AutoScalingGroupName: &a.group, InstanceId: &a.instance, LifecycleHookName: &w.name, LifecycleActionToken: w.token,

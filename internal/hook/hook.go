@@ -1,5 +1,5 @@
 // Package hook keeps alive and completes Auto Scaling lifecycle hooks. An
-// Action can only come from Pending, so no caller can touch another's hook.
+// Action can only come from a Keeper, so no caller can touch another's hook.
 package hook
 
 import (

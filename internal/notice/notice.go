@@ -10,22 +10,6 @@ import (
 // Warning is how long before an interruption EC2 gives notice.
 const Warning = 2 * time.Minute
 
-// Kind says what is happening to an instance.
-type Kind string
-
-const (
-	Spot        Kind = "spot"
-	Reservation Kind = "reservation"
-	Terminate   Kind = "terminate"
-	Launch      Kind = "launch"
-	State       Kind = "state"
-	Retirement  Kind = "retirement"
-	Maintenance Kind = "maintenance"
-	Rebalance   Kind = "rebalance"
-	// Advisory is a scheduled change that is not known to take the machine down.
-	Advisory Kind = "advisory"
-)
-
 // Source says who told us.
 type Source string
 
@@ -77,12 +61,6 @@ type Notice struct {
 	Hook  string `json:"-"`
 	Token string `json:"-"`
 }
-
-// Interrupts reports whether EC2 is taking its capacity back.
-func (k Kind) Interrupts() bool { return k == Spot || k == Reservation }
-
-// Scheduled reports whether the kind comes with a date.
-func (k Kind) Scheduled() bool { return k == Retirement || k == Maintenance || k == Advisory }
 
 // Dying reports whether the machine is already on its way down.
 func (n Notice) Dying() bool {

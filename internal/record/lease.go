@@ -5,6 +5,7 @@ import (
 
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
+	"lastcall/internal/notice"
 )
 
 const (
@@ -21,8 +22,8 @@ type Lease struct {
 	Until time.Time `json:"until"`
 	// Parked means that nobody has the drain, and the sweep will come for it.
 	Parked bool `json:"parked,omitempty"`
-	// Turn is a place among the drains that a group may have at once.
-	Turn bool `json:"turn,omitempty"`
+	// Slot is a place among the drains that a group may have at once.
+	Slot bool `json:"turn,omitempty"`
 }
 
 // Valid is false for a dead invocation's lease, and for one that is too long to be ours.
@@ -33,24 +34,26 @@ func (l Lease) Valid(now time.Time) bool {
 // Live reports whether an invocation is at work.
 func (l Lease) Live(now time.Time) bool { return l.Valid(now) && !l.Parked }
 
-// Renewed is the lease in owner's hands. A place that has lapsed must be queued for again.
-func (l Lease) Renewed(owner string, now time.Time) Lease {
-	if l.Owner == owner && l.Live(now.Add(LeaseTerm*3/4)) {
-		return l
+// Renewed is the lease in owner's hands, and when to renew it next. A slot that has
+// lapsed must be queued for again.
+func (l Lease) Renewed(owner string, now time.Time) (Lease, time.Time) {
+	const renewAt = LeaseTerm * 2 / 3
+	if l.Owner != owner || l.Parked || !l.Valid(now) || l.Until.Sub(now) <= renewAt {
+		l = Lease{Owner: owner, Until: now.Add(LeaseTerm).UTC().Truncate(time.Second), Slot: l.Slot && (l.Valid(now) || l.Owner == owner)}
 	}
-	return Lease{Owner: owner, Until: now.Add(LeaseTerm).UTC().Truncate(time.Second), Turn: l.Turn && (l.Valid(now) || l.Owner == owner)}
+	return l, l.Until.Add(-renewAt)
 }
 
-// Begin gives the node its turn.
+// Begin gives the node its slot.
 func (r *Record) Begin(now time.Time) {
-	r.Lease.Turn, r.Began = true, drain.Earliest(r.Began, now.UTC().Truncate(time.Millisecond))
+	r.Lease.Slot, r.Began = true, drain.Earliest(r.Began, now.UTC().Truncate(time.Millisecond))
 }
 
-// HasTurn reports whether the node may be drained now.
-func (r Record) HasTurn() bool { return r.Lease.Turn && !r.Began.IsZero() }
+// HasSlot reports whether the node may be drained now.
+func (r Record) HasSlot() bool { return r.Lease.Slot && !r.Began.IsZero() }
 
-// Limit is how many nodes of the group may drain at once, or 0 for any number.
-func (r Record) Limit(v Verdict, p config.Pace) int {
+// Slots is how many nodes of the group may drain at once, or 0 for any number.
+func (r Record) Slots(v Verdict, p config.Pace) int {
 	switch {
 	case v.Urgent || v.Action < config.Evict || r.Group == "":
 		return 0
@@ -60,7 +63,7 @@ func (r Record) Limit(v Verdict, p config.Pace) int {
 	return p.MaxDrainsPerGroup
 }
 
-// WaitsUntil is when a drain goes ahead with or without its turn, or zero for never.
+// WaitsUntil is when a drain goes ahead with or without a slot, or zero for never.
 func (v Verdict) WaitsUntil() time.Time {
 	t := v.Terms
 	switch {
@@ -72,6 +75,16 @@ func (v Verdict) WaitsUntil() time.Time {
 	return drain.Latest(t.Deadline.Add(-5*time.Minute), t.Since.Add(10*time.Minute))
 }
 
+// CapacityLimit is when to stop waiting for the group's new node, or zero if there is no such wait.
+func (r Record) CapacityLimit(v Verdict, p config.Pace) time.Time {
+	// A shim's word can come before the hook, and must not jump the wait.
+	n, leaving := r.Notice(notice.Terminate)
+	if !leaving || v.Urgent || !r.Began.IsZero() || p.ReplacementWait == 0 {
+		return time.Time{}
+	}
+	return drain.Earliest(n.Time.Add(p.ReplacementWait), v.WaitsUntil())
+}
+
 // Peer is another node of the group.
 type Peer struct {
 	Instance string
@@ -79,15 +92,19 @@ type Peer struct {
 }
 
 // Ahead counts the peers that are draining and, of those that wait in a live
-// invocation, the ones that go before this instance.
-func Ahead(instance string, peers []Peer, now time.Time) (draining, waiting int) {
+// invocation, the ones that go before this instance. That can change without a write at lapse.
+func Ahead(instance string, peers []Peer, now time.Time) (draining, waiting int, lapse time.Time) {
+	lapse = now.Add(LeaseTerm)
 	for _, p := range peers {
+		if p.Lease.Valid(now) {
+			lapse = drain.Earliest(lapse, p.Lease.Until)
+		}
 		switch {
-		case p.Lease.Turn && p.Lease.Valid(now):
+		case p.Lease.Slot && p.Lease.Valid(now):
 			draining++
 		case p.Lease.Live(now) && p.Instance < instance:
 			waiting++
 		}
 	}
-	return draining, waiting
+	return draining, waiting, lapse
 }

@@ -59,7 +59,7 @@ func mayBeOurs(t corev1.Taint) bool {
 // messages that are now due go to owner.
 func (r *Record) Apply(node *corev1.Node, s config.Settings, owner string, now time.Time) *corev1.Node {
 	v := r.Decide(node, s, now)
-	if v.Goal() == "" {
+	if !v.Goal().IsWork() {
 		r.reset()
 	}
 	node = node.DeepCopy()
@@ -70,7 +70,7 @@ func (r *Record) Apply(node *corev1.Node, s config.Settings, owner string, now t
 		node.Annotations = map[string]string{}
 	}
 
-	// A node that could stay keeps taking pods until its turn, and any node keeps its
+	// A node that could stay keeps taking pods until it has a slot, and any node keeps its
 	// traffic until then: a whole group may be waiting.
 	draining := !r.Began.IsZero()
 	closed := v.Action == config.Cordon || v.Action == config.Evict && (draining || !v.Voluntary())
@@ -81,16 +81,22 @@ func (r *Record) Apply(node *corev1.Node, s config.Settings, owner string, now t
 		r.BootID = node.Status.NodeInfo.BootID
 	}
 
-	r.tellNews(v, s.Actions, owner)
+	r.assignMessages(v, s.Actions, owner)
 	r.store(node)
 	return node
 }
 
+// Applied is Apply on a copy of the record.
+func (r Record) Applied(node *corev1.Node, s config.Settings, owner string, now time.Time) *corev1.Node {
+	r = r.Clone()
+	return r.Apply(node, s, owner, now)
+}
+
 // reset forgets a drain that is no longer called for, and so stops it.
 func (r *Record) reset() {
-	*r = Record{Group: r.Group, By: r.By, Notices: r.Notices, Marks: r.Marks, Told: r.Told}
-	delete(r.Told, Started)
-	delete(r.Told, Finished)
+	*r = Record{Group: r.Group, By: r.By, Notices: r.Notices, Marks: r.Marks, Messages: r.Messages}
+	delete(r.Messages, Started)
+	delete(r.Messages, Finished)
 }
 
 func (r Record) allows(m Mark) bool { return !slices.Contains(r.Refused, m) }
@@ -121,7 +127,7 @@ func (r *Record) exclude(node *corev1.Node, wanted bool, now time.Time) {
 
 func (r Record) taints(v Verdict, s config.Settings, closed bool, now time.Time) (wanted []corev1.Taint) {
 	for _, n := range r.Notices {
-		if key, value, ok := nth.Taint(n); ok && closed && s.TaintNode && r.allows(noticeTaints) && actionFor(n, s.Actions, now) >= config.Cordon {
+		if key, value, ok := nth.Taint(n); ok && closed && s.TaintNode && r.allows(noticeTaints) && n.Action(s.Actions, now) >= config.Cordon {
 			effect := corev1.TaintEffect(s.TaintEffect)
 			if effect == corev1.TaintEffectNoExecute && n.Unconfirmed {
 				effect = corev1.TaintEffectNoSchedule // NoExecute heeds no budget.

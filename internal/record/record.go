@@ -17,7 +17,6 @@ import (
 	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
 	"lastcall/internal/notice"
-	"lastcall/internal/nth"
 )
 
 const (
@@ -52,7 +51,7 @@ type Record struct {
 	// BootID is the boot that was marked, by which a reboot shows.
 	BootID string `json:"bootID,omitempty"`
 	Lease  Lease  `json:"lease,omitzero"`
-	// Began is when the node's turn to drain came.
+	// Began is when the node got its slot.
 	Began time.Time `json:"began,omitzero"`
 	// Emptied is when its pods had gone, for the waits that count from then.
 	Emptied time.Time `json:"emptied,omitzero"`
@@ -60,9 +59,9 @@ type Record struct {
 	Settled string `json:"settled,omitempty"`
 	// Ended is when that was. A pod that comes later opens the drain again.
 	Ended time.Time `json:"ended,omitzero"`
-	// Told gives each message to the one invocation that is to send it.
-	Told  map[string]string `json:"told,omitempty"`
-	Tally drain.Tally       `json:"tally,omitzero"`
+	// Messages gives each message to the one invocation that is to send it.
+	Messages map[string]string `json:"told,omitempty"`
+	Tally    drain.Tally       `json:"tally,omitzero"`
 }
 
 // Read returns a node's record. If that is missing or broken, which must not stop
@@ -72,6 +71,9 @@ func Read(node *corev1.Node) (Record, error) {
 	if r.Version == 0 {
 		r.Marks = evidentMarks(node)
 	}
+	// A bare cordon comes with no change to the record.
+	ours, _ := cluster.CordonedByUs(node)
+	r.Marks.Cordon = r.Marks.Cordon || ours
 	return r, err
 }
 
@@ -93,7 +95,7 @@ func decode(node *corev1.Node) (Record, error) {
 
 	seen := map[notice.Kind]bool{}
 	r.Notices = slices.DeleteFunc(r.Notices, func(n notice.Notice) bool {
-		drop := seen[n.Kind] || nth.Kind(n) == "" || n.Instance != cluster.InstanceOf(node)
+		drop := seen[n.Kind] || n.Describe() == "" || n.Instance != cluster.InstanceOf(node)
 		seen[n.Kind] = true
 		return drop
 	})
@@ -108,7 +110,7 @@ func decode(node *corev1.Node) (Record, error) {
 
 // Clone returns a copy that may be edited.
 func (r Record) Clone() Record {
-	r.Notices, r.Told, r.Marks.Taints = slices.Clone(r.Notices), maps.Clone(r.Told), slices.Clone(r.Marks.Taints)
+	r.Notices, r.Messages, r.Marks.Taints = slices.Clone(r.Notices), maps.Clone(r.Messages), slices.Clone(r.Marks.Taints)
 	return r
 }
 

@@ -56,9 +56,9 @@ func given(kind notice.Kind, startsIn time.Duration, detail string) notice.Notic
 	return n
 }
 
-func rumour(n notice.Notice) notice.Notice    { n.Unconfirmed = true; return n }
-func withdrawn(n notice.Notice) notice.Notice { n.Withdrawn = true; return n }
-func later(n notice.Notice) notice.Notice     { n.Time = n.Time.Add(time.Second); return n }
+func unconfirmed(n notice.Notice) notice.Notice { n.Unconfirmed = true; return n }
+func withdrawn(n notice.Notice) notice.Notice   { n.Withdrawn = true; return n }
+func later(n notice.Notice) notice.Notice       { n.Time = n.Time.Add(time.Second); return n }
 
 var (
 	spot      = given(notice.Spot, 2*time.Minute, "terminate")
@@ -71,8 +71,8 @@ var (
 	running   = later(given(notice.State, 0, notice.Running))
 )
 
-// visit is what an invocation does to a node.
-func visit(node *corev1.Node, s config.Settings, at time.Time, notices ...notice.Notice) (*corev1.Node, Verdict) {
+// reconcile is what an invocation does to a node.
+func reconcile(node *corev1.Node, s config.Settings, at time.Time, notices ...notice.Notice) (*corev1.Node, Verdict) {
 	r, _ := Read(node)
 	r.Merge(notices, node, s.Actions, at)
 	v := r.Decide(node, s, at)
@@ -109,8 +109,8 @@ func TestNoticesLeadToActionsAndMarks(t *testing.T) {
 		marks   string
 	}{
 		{"spot", "", n{spot}, 0, config.Evict, true, "cordon exclude spot-itn"},
-		{"a shim's word is not firm", "", n{rumour(spot)}, 0, config.Evict, false, "cordon exclude spot-itn"},
-		{"and is undone if the node lives on", "", n{rumour(spot)}, 3 * time.Minute, config.Ignore, false, ""},
+		{"a shim's word is not firm", "", n{unconfirmed(spot)}, 0, config.Evict, false, "cordon exclude spot-itn"},
+		{"and is undone if the node lives on", "", n{unconfirmed(spot)}, 3 * time.Minute, config.Ignore, false, ""},
 		{"cordon only", "CORDON_ONLY=true", n{hook}, 0, config.Cordon, true, "asg-lifecycle-termination cordon"},
 		{"no taints", "TAINT_NODE=false", n{spot}, 0, config.Evict, true, "cordon exclude"},
 		{"a recommendation is announced", "", n{rebalance}, 0, config.Announce, false, ""},
@@ -120,7 +120,7 @@ func TestNoticesLeadToActionsAndMarks(t *testing.T) {
 		{"and drained a day before", "", n{retire}, 13 * 24 * time.Hour, config.Evict, true, "cordon exclude scheduled-maintenance"},
 		{"a reboot is never firm", "", n{reboot}, 0, config.Evict, false, "cordon exclude scheduled-maintenance"},
 		{"a cancelled one ends", "", n{reboot, withdrawn(reboot)}, 0, config.Ignore, false, ""},
-		{"but not on a shim's word", "", n{reboot, rumour(withdrawn(reboot))}, 0, config.Evict, false, "cordon exclude scheduled-maintenance"},
+		{"but not on a shim's word", "", n{reboot, unconfirmed(withdrawn(reboot))}, 0, config.Evict, false, "cordon exclude scheduled-maintenance"},
 		{"a stopping machine is not yet out of service", "", n{stopping}, 0, config.Evict, true, "cordon exclude"},
 		{"a stopped one is", "", n{stopping, stopped}, 0, config.Cordon, false, "cordon out-of-service"},
 		{"even if the write of its stopping comes last", "", n{stopped, stopping}, 0, config.Cordon, false, "cordon out-of-service"},
@@ -131,7 +131,7 @@ func TestNoticesLeadToActionsAndMarks(t *testing.T) {
 		{"only a launch ends a stay in the warm pool", "", n{hook, running}, 0, config.Evict, true, "asg-lifecycle-termination cordon exclude"},
 		{"as here", "", n{hook, stopped, later(given(notice.Launch, 0, ""))}, 0, config.Ignore, false, ""},
 	} {
-		node, v := visit(newNode(), settings(c.setting), now.Add(c.after), c.notices...)
+		node, v := reconcile(newNode(), settings(c.setting), now.Add(c.after), c.notices...)
 		if v.Action != c.action || v.Terms.Firm != c.firm || marks(node) != c.marks {
 			t.Errorf("%s: got %v, firm %t, marks %q; want %v, %t, %q", c.name, v.Action, v.Terms.Firm, marks(node), c.action, c.firm, c.marks)
 		}
@@ -141,12 +141,12 @@ func TestNoticesLeadToActionsAndMarks(t *testing.T) {
 func TestOrderAndRepetitionOfNoticesDoNotMatter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := settings()
-		notices := rapid.SliceOfN(rapid.SampledFrom([]notice.Notice{spot, rumour(spot), hook, rebalance, reboot, retire, stopping}), 1, 7).Draw(t, "notices")
-		_, want := visit(newNode(), s, now, notices...)
+		notices := rapid.SliceOfN(rapid.SampledFrom([]notice.Notice{spot, unconfirmed(spot), hook, rebalance, reboot, retire, stopping}), 1, 7).Draw(t, "notices")
+		_, want := reconcile(newNode(), s, now, notices...)
 
 		node, got := newNode(), Verdict{}
 		for _, n := range rapid.Permutation(slices.Concat(notices, notices)).Draw(t, "order") {
-			node, got = visit(node, s, now, n)
+			node, got = reconcile(node, s, now, n)
 		}
 		if got.Goal() != want.Goal() || got.Terms.Firm != want.Terms.Firm {
 			t.Errorf("got %q, want %q", got.Goal(), want.Goal())
@@ -166,25 +166,25 @@ func TestNodeThatSurvivesEndsAsItBegan(t *testing.T) {
 		}
 
 		node := original
-		for _, n := range rapid.SliceOf(rapid.SampledFrom([]notice.Notice{spot, rumour(hook), rebalance, reboot, retire, stopping, stopped})).Draw(t, "notices") {
-			node, _ = visit(node, s, now, n)
+		for _, n := range rapid.SliceOf(rapid.SampledFrom([]notice.Notice{spot, unconfirmed(hook), rebalance, reboot, retire, stopping, stopped})).Draw(t, "notices") {
+			node, _ = reconcile(node, s, now, n)
 		}
-		if node, _ = visit(node, s, now.Add(time.Hour), running); !equality.Semantic.DeepEqual(node, original) {
+		if node, _ = reconcile(node, s, now.Add(time.Hour), running); !equality.Semantic.DeepEqual(node, original) {
 			t.Errorf("got %+v, want %+v", node, original)
 		}
 	})
 }
 
 func TestRebootEndsMaintenanceOnlyWhenTheNodeIsReady(t *testing.T) {
-	node, _ := visit(newNode(), settings(), now, reboot)
+	node, _ := reconcile(newNode(), settings(), now, reboot)
 	node.Status.NodeInfo.BootID, node.Status.Conditions[0].Status = "second", corev1.ConditionFalse
-	if node, _ = visit(node, settings(), now); marks(node) == "" {
+	if node, _ = reconcile(node, settings(), now); marks(node) == "" {
 		t.Error("the marks came off before the node was Ready")
 	}
 	back := reboot.Start.Add(time.Minute)
 	node.Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(back)}
-	node, _ = visit(node, settings(), back)
-	if node, _ = visit(node, settings(), back, reboot); marks(node) != "" {
+	node, _ = reconcile(node, settings(), back)
+	if node, _ = reconcile(node, settings(), back, reboot); marks(node) != "" {
 		t.Errorf("after the reboot and a late copy of its notice, the node has %q", marks(node))
 	}
 }
@@ -193,7 +193,7 @@ func TestMachineThatHasReportedSinceIsNotOutOfService(t *testing.T) {
 	for reported, want := range map[time.Duration]string{-time.Second: "cordon out-of-service", time.Second: "cordon out-of-service", time.Minute: ""} {
 		node := newNode()
 		node.Status.Conditions[0].LastHeartbeatTime = metav1.NewTime(now.Add(reported))
-		if node, _ = visit(node, settings(), now.Add(2*time.Minute), stopped); marks(node) != want {
+		if node, _ = reconcile(node, settings(), now.Add(2*time.Minute), stopped); marks(node) != want {
 			t.Errorf("with a heartbeat %v after the stop, the node has %q, want %q", reported, marks(node), want)
 		}
 	}
@@ -205,7 +205,7 @@ func TestForgedRecordReachesNothingElse(t *testing.T) {
 	node.Annotations = map[string]string{Annotation: `{"version":1,"marks":{"taints":["quarantine"]},"lease":{"until":"2999-01-01T00:00:00Z"},
 		"notices":[{"kind":"spot","instance":"i-0fff","time":"2027-01-01T00:00:00Z"}]}`}
 	r, err := Read(node)
-	if after, _ := visit(node, settings(), now); err != nil || len(r.Notices) > 0 || r.Lease.Valid(now) || marks(after) != "quarantine" {
+	if after, _ := reconcile(node, settings(), now); err != nil || len(r.Notices) > 0 || r.Lease.Valid(now) || marks(after) != "quarantine" {
 		t.Errorf("read %+v, %v; the node has %q", r, err, marks(after))
 	}
 }
@@ -227,8 +227,8 @@ func TestVersion1OpensWhole(t *testing.T) {
 			Time: now, Start: now.Add(30 * time.Minute), End: now.Add(time.Hour), Unconfirmed: true,
 		}},
 		Marks: Marks{Cordon: true, Excluded: true, Taints: []string{"t"}}, BootID: "first",
-		Lease: Lease{Owner: "me", Until: now.Add(30 * time.Second), Parked: true, Turn: true},
-		Began: now, Emptied: now, Settled: "goal", Told: map[string]string{Started: "me"},
+		Lease: Lease{Owner: "me", Until: now.Add(30 * time.Second), Parked: true, Slot: true},
+		Began: now, Emptied: now, Settled: "goal", Messages: map[string]string{Started: "me"},
 		Tally: drain.Tally{Evicted: 3, Overridden: 1, Notes: []drain.Note{{Pod: "a/b", Fate: drain.Overridden, Reason: "why"}}},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
@@ -238,14 +238,14 @@ func TestVersion1OpensWhole(t *testing.T) {
 
 func TestDeadInvocationHoldsNoPlace(t *testing.T) {
 	live, dead := now.Add(time.Second), now.Add(-time.Second)
-	draining, waiting := Ahead("i-5", []Peer{
-		{"i-1", Lease{Until: live, Turn: true}}, {"i-2", Lease{Until: live, Turn: true, Parked: true}}, {"i-3", Lease{Until: dead, Turn: true}},
+	draining, waiting, _ := Ahead("i-5", []Peer{
+		{"i-1", Lease{Until: live, Slot: true}}, {"i-2", Lease{Until: live, Slot: true, Parked: true}}, {"i-3", Lease{Until: dead, Slot: true}},
 		{"i-4", Lease{Until: live}}, {"i-0", Lease{Until: live, Parked: true}}, {"i-6", Lease{Until: live}},
 	}, now)
 	if draining != 2 || waiting != 1 {
 		t.Errorf("%d draining and %d waiting ahead, want 2 and 1", draining, waiting)
 	}
-	if (Lease{Owner: "dead", Until: dead, Turn: true}).Renewed("me", now).Turn {
+	if l, _ := (Lease{Owner: "dead", Until: dead, Slot: true}).Renewed("me", now); l.Slot {
 		t.Error("a lapsed place was inherited")
 	}
 }
@@ -258,7 +258,7 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		node := newNode()
 		node.Annotations = map[string]string{Annotation: text}
-		node, _ = visit(node, s, now, spot)
+		node, _ = reconcile(node, s, now, spot)
 		if r, err := Read(node); err != nil || !node.Spec.Unschedulable || len(r.Notices) == 0 {
 			t.Errorf("the record kept a spot notice from taking effect: %v", err)
 		}

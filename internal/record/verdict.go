@@ -23,76 +23,39 @@ type Verdict struct {
 	Terms drain.Terms
 	// Hooked means that a terminate hook waits for us.
 	Hooked bool
-	// Urgent means that the drain waits for no turn and no replacement.
+	// Urgent means that the drain waits for no slot and no replacement node.
 	Urgent bool
 	// Off means that the machine is off, and its pods will not wake.
 	Off bool
 }
 
-// Goal names the work in a verdict, so that work once done is not done again.
-func (v Verdict) Goal() string {
+// Goal identifies the work in a verdict, so that work once done is not done again.
+type Goal struct {
+	Action config.Action
+	Kind   notice.Kind
+	Detail string
+	// Deadline is in Unix seconds, or 0.
+	Deadline int64
+	Hooked   bool
+}
+
+// Goal is zero if there is no work.
+func (v Verdict) Goal() Goal {
 	if v.Action < config.Cordon && !v.Hooked {
-		return ""
+		return Goal{}
 	}
-	return fmt.Sprintf("%s for %s %s by %d, hooked %t", v.Action, v.Cause.Kind, v.Cause.Detail, max(v.Terms.Deadline.Unix(), 0), v.Hooked)
+	return Goal{v.Action, v.Cause.Kind, v.Cause.Detail, max(v.Terms.Deadline.Unix(), 0), v.Hooked}
+}
+
+func (g Goal) IsWork() bool { return g != Goal{} }
+
+// String is the form that records store, and so must not change.
+func (g Goal) String() string {
+	return fmt.Sprintf("%s for %s %s by %d, hooked %t", g.Action, g.Kind, g.Detail, g.Deadline, g.Hooked)
 }
 
 // Voluntary reports whether the machine could well stay for now.
-func (v Verdict) Voluntary() bool {
-	return !v.Urgent && (v.Cause.Kind.Scheduled() || v.Cause.Kind == notice.Rebalance)
-}
-
-// Configured is the action that the settings give a kind of notice.
-func Configured(kind notice.Kind, a config.Actions) config.Action {
-	var action config.Action
-	switch kind {
-	case notice.Spot:
-		action = a.SpotAction
-	case notice.Reservation:
-		action = a.ReservationAction
-	case notice.Terminate:
-		action = a.TerminateAction
-	case notice.State:
-		action = a.StateChangeAction
-	case notice.Retirement:
-		action = a.RetirementAction
-	case notice.Maintenance:
-		action = a.MaintenanceAction
-	case notice.Advisory:
-		action = min(a.MaintenanceAction, config.Announce)
-	case notice.Rebalance:
-		action = a.RebalanceAction
-	}
-	if a.CordonOnly {
-		return min(action, config.Cordon)
-	}
-	return action
-}
-
-// due is when a notice begins to call for more than an announcement.
-func due(n notice.Notice, a config.Actions) time.Time {
-	switch n.Kind {
-	case notice.Retirement:
-		return drain.Latest(n.Time, n.Start.Add(-a.RetirementLead))
-	case notice.Advisory:
-		return Expiry(n, a)
-	case notice.Maintenance:
-		return drain.Latest(n.Time, n.Start.Add(-a.MaintenanceLead))
-	}
-	return n.Time
-}
-
-func actionFor(n notice.Notice, a config.Actions, now time.Time) config.Action {
-	if n.Kind.Scheduled() && now.Before(due(n, a)) {
-		return min(Configured(n.Kind, a), config.Announce)
-	}
-	return Configured(n.Kind, a)
-}
-
-// isFirm reports whether AWS itself has said that the machine will be gone.
-func isFirm(n notice.Notice) bool {
-	return !n.Unconfirmed && n.Kind != notice.Maintenance && n.Kind != notice.Advisory && (n.Dying() || !n.Start.IsZero())
-}
+func (v Verdict) Voluntary() bool { return !v.Urgent && notice.Kinds[v.Cause.Kind].Voluntary }
 
 // outweighs orders notices by how soon and how surely they take the machine.
 func outweighs(a, b notice.Notice) bool {
@@ -101,8 +64,8 @@ func outweighs(a, b notice.Notice) bool {
 		return a.Down()
 	case a.Dying() != b.Dying():
 		return a.Dying()
-	case isFirm(a) != isFirm(b):
-		return isFirm(a)
+	case a.Firm() != b.Firm():
+		return a.Firm()
 	case a.Start.IsZero() != b.Start.IsZero():
 		return b.Start.IsZero()
 	case a.Start.Equal(b.Start):
@@ -117,9 +80,9 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 	a, hold := s.Actions, ""
 	var clock notice.Notice // The notice that sets the deadline.
 	for _, n := range r.Notices {
-		action := actionFor(n, a, now)
+		action := n.Action(a, now)
 		// Completing the hook now would end the very pods that the new setting is to spare.
-		if n.Kind == notice.Terminate && isFirm(n) && action < config.Evict && !r.Began.IsZero() {
+		if n.Kind == notice.Terminate && n.Firm() && action < config.Evict && !r.Began.IsZero() {
 			action, hold = config.Evict, "the action for terminate notices is now "+action.String()
 		}
 		if action == config.Ignore {
@@ -128,18 +91,18 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 		if action > v.Action || action == v.Action && outweighs(n, v.Cause) {
 			v.Action, v.Cause = action, n
 		}
-		if (!n.Kind.Scheduled() || !now.Before(due(n, a))) && (clock.Kind == "" || outweighs(n, clock)) {
+		if !n.Early(a, now) && (clock.Kind == "" || outweighs(n, clock)) {
 			clock = n
 		}
-		v.Hooked = v.Hooked || n.Kind == notice.Terminate && isFirm(n)
-		v.Urgent = v.Urgent || n.Kind.Interrupts() || n.Dying()
+		v.Hooked = v.Hooked || n.Kind == notice.Terminate && n.Firm()
+		v.Urgent = v.Urgent || notice.Kinds[n.Kind].Urgent && !n.Early(a, now) || n.Dying()
 		v.Off = v.Off || n.Down() && n.Detail != notice.Hibernated && action >= config.Cordon
 	}
 	if clock.Down() {
 		v.Action = min(v.Action, config.Cordon) // Nothing is left to hear an eviction.
 	}
 
-	v.Terms = drain.Terms{Since: due(clock, a), Deadline: clock.Start, Firm: isFirm(clock), Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked}
+	v.Terms = drain.Terms{Since: clock.Due(a), Deadline: clock.Start, Firm: clock.Firm(), Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked}
 	if ready := cluster.Readiness(node); ready.Status == corev1.ConditionUnknown {
 		v.Terms.Silent = ready.LastTransitionTime.Time
 	}
@@ -158,4 +121,6 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 }
 
 // Unfinished reports whether the verdict has work in it that has not been done.
-func (r Record) Unfinished(v Verdict) bool { return v.Goal() != "" && v.Goal() != r.Settled }
+func (r Record) Unfinished(v Verdict) bool {
+	return v.Goal().IsWork() && v.Goal().String() != r.Settled
+}

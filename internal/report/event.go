@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"maps"
@@ -31,24 +32,24 @@ const (
 	waitingReason = "DrainWaiting"
 )
 
-func (s *Story) nodeEvent(kind, reason, text string) {
-	if k := s.known(); k.Node != nil {
+func (s *Recorder) nodeEvent(kind, reason, text string) {
+	if k := s.known(); k.Node != nil && k.Client != nil {
 		s.queue(corev1.ObjectReference{Kind: "Node", Name: k.Node.Name, UID: k.Node.UID}, kind, reason, text, s.metadata(k).annotations())
 	}
 }
 
-func (s *Story) podEvent(pod *corev1.Pod, kind, reason, text string) {
+func (s *Recorder) podEvent(pod *corev1.Pod, kind, reason, text string) {
 	annotations := map[string]string{}
 	maps.Copy(annotations, pod.Labels)
 	annotations["node"] = pod.Spec.NodeName
 	s.queue(corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, kind, reason, text, annotations)
 }
 
-func (s *Story) queue(about corev1.ObjectReference, kind, reason, text string, annotations map[string]string) {
-	if !s.settings.EmitKubernetesEvents {
+func (s *Recorder) queue(about corev1.ObjectReference, kind, reason, text string, annotations map[string]string) {
+	if !s.reporter.settings.EmitKubernetesEvents {
 		return
 	}
-	maps.Copy(annotations, s.settings.KubernetesEventsExtraAnnotations)
+	maps.Copy(annotations, s.reporter.settings.KubernetesEventsExtraAnnotations)
 	about.APIVersion = "v1"
 	now := metav1.Now()
 	// The name makes a repeated post harmless. Each sweep finds a pod blocked anew.
@@ -69,16 +70,23 @@ func (s *Story) queue(about corev1.ObjectReference, kind, reason, text string, a
 	})
 }
 
+// HasEvents reports whether Flush has anything to post.
+func (s *Recorder) HasEvents() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.events) > 0
+}
+
 // Flush posts the Kubernetes Events that have gathered. They wait for this so
 // that they do not compete with evictions. What ctx cuts short stays queued.
-func (s *Story) Flush(ctx context.Context) {
+func (s *Recorder) Flush(ctx context.Context) {
 	s.giveWay(ctx)
 	s.postSome(ctx, math.MaxInt)
 }
 
 // giveWay posts one Event now and then, until the server is quick to take one.
 // A storm has as many Events as evictions, and only those have a deadline.
-func (s *Story) giveWay(ctx context.Context) {
+func (s *Recorder) giveWay(ctx context.Context) {
 	for end := time.Now().Add(giveWayFor); time.Now().Before(end); {
 		began := time.Now()
 		more := s.postSome(ctx, 1)
@@ -89,7 +97,7 @@ func (s *Story) giveWay(ctx context.Context) {
 }
 
 // postSome reports whether the oldest n were all taken, and more are waiting.
-func (s *Story) postSome(ctx context.Context, n int) bool {
+func (s *Recorder) postSome(ctx context.Context, n int) bool {
 	s.mu.Lock()
 	n = min(n, len(s.events))
 	events, client, more := s.events[:n], s.subject.Client, n < len(s.events)
@@ -110,7 +118,7 @@ func (s *Story) postSome(ctx context.Context, n int) bool {
 		})
 	}
 	err := posts.Wait()
-	if err != nil && (ctx.Err() == nil || s.ctx.Err() != nil) {
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		s.Log().Warn("Kubernetes Events not sent", KeyError, err)
 	}
 	return err == nil && more

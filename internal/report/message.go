@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"context"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -11,8 +12,8 @@ import (
 )
 
 // message sends to the webhook beside the drain, after the messages before it.
-func (s *Story) message(n notice.Notice, stage, description string, r Result) {
-	if s.webhook == nil {
+func (s *Recorder) message(n notice.Notice, stage, description string, r Result) {
+	if s.reporter.webhook == nil {
 		return
 	}
 	k := s.known()
@@ -38,26 +39,35 @@ func (s *Story) message(n notice.Notice, stage, description string, r Result) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	previous, sent := s.previous, make(chan struct{})
-	m.Pods, s.previous = s.pods, sent
-	s.sending.Go(func() {
-		defer close(sent)
-		if previous != nil {
-			<-previous
-		}
-		if err := s.webhook.Send(s.ctx, m); err != nil {
-			s.Log().Warn("webhook not sent", KeyError, err)
-		}
-	})
+	m.Pods = s.pods
+	s.send(m)
+}
+
+// inOrder returns the function that sends a message, whose callers hold the lock.
+func (s *Recorder) inOrder(ctx context.Context) func(webhook.Message) {
+	var last chan struct{}
+	return func(m webhook.Message) {
+		previous, sent := last, make(chan struct{})
+		last = sent
+		s.sending.Go(func() {
+			defer close(sent)
+			if previous != nil {
+				<-previous
+			}
+			if err := s.reporter.webhook.Send(ctx, m); err != nil {
+				s.Log().Warn("webhook not sent", KeyError, err)
+			}
+		})
+	}
 }
 
 // machine describes the instance, from its node's labels where EC2 did not.
 type machine webhook.NodeMetadata
 
-func (s *Story) metadata(k Subject) machine {
+func (s *Recorder) metadata(k Subject) machine {
 	i, labels := k.Instance, k.Node.Labels
 	return machine{
-		AccountId: i.Account, InstanceID: i.ID, InstanceLifeCycle: i.Lifecycle, Region: s.region,
+		AccountId: i.Account, InstanceID: i.ID, InstanceLifeCycle: i.Lifecycle, Region: s.reporter.region,
 		InstanceType:     cmp.Or(i.Type, labels[corev1.LabelInstanceTypeStable]),
 		AvailabilityZone: cmp.Or(i.Zone, labels[corev1.LabelTopologyZone]),
 		LocalHostname:    cmp.Or(i.PrivateDNS, k.Node.Name), LocalIP: i.PrivateIP, PublicHostname: i.PublicDNS, PublicIP: i.PublicIP,

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"fmt"
 	"time"
 
 	"lastcall/internal/drain"
@@ -53,6 +52,9 @@ type Result struct {
 	Pods     *drain.Tally `json:"pods,omitempty"`
 	Plan     []drain.Step `json:"plan,omitempty"`
 	Times    Times        `json:"times,omitzero"`
+
+	// Resume is the event that another invocation is to carry on from.
+	Resume *notice.Event `json:"-"`
 }
 
 // Times are in seconds.
@@ -60,7 +62,7 @@ type Times struct {
 	// Cordon and Total count from the start of this invocation.
 	Cordon float64 `json:"cordonSeconds,omitempty"`
 	Total  float64 `json:"totalSeconds,omitempty"`
-	// Drain counts from the node's turn, across invocations.
+	// Drain counts from the node's slot, across invocations.
 	Drain    float64   `json:"drainSeconds,omitempty"`
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Slack is what was left of the deadline.
@@ -69,31 +71,3 @@ type Times struct {
 
 // Seconds rounds to a millisecond.
 func Seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
-
-// Describe says what a notice means.
-func Describe(n notice.Notice) string {
-	start := n.Start.UTC().Format(time.RFC3339)
-	var text string
-	switch n.Kind {
-	case notice.Spot:
-		text = "EC2 reclaims the spot instance at " + start
-	case notice.Reservation:
-		text = "EC2 reclaims the reserved capacity at " + start
-	case notice.Terminate:
-		text = "Auto Scaling is taking the instance out of service"
-	case notice.Launch:
-		text = "Auto Scaling is launching the instance"
-	case notice.State:
-		text = "the instance is " + n.Detail
-	case notice.Rebalance:
-		text = "the spot instance is at a raised risk of interruption"
-	case notice.Retirement, notice.Maintenance:
-		text = fmt.Sprintf("%s is scheduled for %s (%s)", n.Kind, start, n.Detail)
-	case notice.Advisory:
-		text = fmt.Sprintf("AWS Health has scheduled a change for %s (%s), which is not known to stop the machine", start, n.Detail)
-	}
-	if n.Unconfirmed {
-		text += ", by the node's word alone"
-	}
-	return text
-}

@@ -10,35 +10,40 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
 	"lastcall/internal/nth"
+	"lastcall/internal/retry"
 	"lastcall/internal/trace"
+	"lastcall/internal/webhook"
 )
 
-// lastWords is how long Events and messages may keep an invocation from ending.
-const lastWords = 15 * time.Second
+// flushLimit is how long Events and messages may keep an invocation from ending.
+const flushLimit = 15 * time.Second
 
-// Story reports on one instance through one invocation. It is safe for
-// concurrent use, and its methods return at once, except Flush and End.
-type Story struct {
-	*Reporter
-	ctx  context.Context
-	stop context.CancelFunc
-	// sending counts the Events and messages on their way.
+// Recorder reports on one instance through one invocation. It is safe for
+// concurrent use, and its methods return at once, except Retry, Flush and End.
+type Recorder struct {
+	Began time.Time
+
+	reporter *Reporter
+	log      *slog.Logger
+	// send posts a message after those before it. sending counts them, and abandon ends them.
+	send    func(webhook.Message)
 	sending sync.WaitGroup
+	abandon context.CancelFunc
 
-	mu       sync.Mutex
-	subject  Subject
-	pods     []string
-	events   []*corev1.Event
-	previous chan struct{}
-	counts   map[Metric]float64
-	finished bool
-	warned   bool
+	mu      sync.Mutex
+	subject Subject
+	pods    []string
+	events  []*corev1.Event
+	counts  map[Metric]float64
+	// once holds what is reported only the first time.
+	once map[string]bool
 }
 
 // Subject is what is known so far.
@@ -49,29 +54,39 @@ type Subject struct {
 	Node     *corev1.Node
 }
 
-// Story begins one. The context is that of its step in the trace.
-func (r *Reporter) Story(ctx context.Context, subject Subject) *Story {
-	ctx, stop := context.WithCancel(ctx)
-	return &Story{Reporter: r, ctx: ctx, stop: stop, subject: subject, counts: map[Metric]float64{}}
+// Recorder begins one, which must be ended. The context is that of its step in the trace.
+func (r *Reporter) Recorder(ctx context.Context, subject Subject) *Recorder {
+	s := &Recorder{Began: time.Now(), reporter: r, log: r.Log(ctx), subject: subject, counts: map[Metric]float64{}, once: map[string]bool{}}
+	ctx, s.abandon = context.WithCancel(ctx)
+	s.send = s.inOrder(ctx)
+	return s
 }
 
-// Learn adds to what the story knows.
-func (s *Story) Learn(change func(*Subject)) {
+func (s *Recorder) first(what string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	first := !s.once[what]
+	s.once[what] = true
+	return first
+}
+
+// With adds to what the recorder knows.
+func (s *Recorder) With(change func(*Subject)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.subject)
 }
 
-func (s *Story) known() Subject {
+func (s *Recorder) known() Subject {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.subject
 }
 
 // Log returns a logger with all that is known.
-func (s *Story) Log() *slog.Logger {
+func (s *Recorder) Log() *slog.Logger {
 	k := s.known()
-	log := s.Reporter.Log(s.ctx).With(s.noticeFields(k.Notice)...).
+	log := s.log.With(s.reporter.noticeFields(k.Notice)...).
 		With(KeyInstance, k.Instance.ID, KeyCluster, k.Instance.Cluster, KeyGroup, k.Instance.Group)
 	if k.Node != nil {
 		log = log.With(KeyNode, k.Node.Name, "provider-id", k.Node.Spec.ProviderID)
@@ -80,19 +95,31 @@ func (s *Story) Log() *slog.Logger {
 }
 
 // Unreachable reports the first failure to reach the cluster.
-func (s *Story) Unreachable(err error) {
-	s.mu.Lock()
-	first := !s.warned
-	s.warned = true
-	s.mu.Unlock()
-	if first {
-		s.Reporter.Unreachable(s.Log(), err)
+func (s *Recorder) Unreachable(err error) {
+	if !apierrors.IsTooManyRequests(err) && s.first("unreachable") {
+		s.reporter.Unreachable(s.Log(), err)
 	}
 }
 
+// Retry repeats a call to the cluster until it succeeds, finds no node or ctx ends. It
+// reports the second failure: a connection can die unheard while the sandbox is frozen.
+func (s *Recorder) Retry(ctx context.Context, call func(context.Context) error) error {
+	failures := 0
+	return retry.Do(ctx, func(ctx context.Context) error {
+		err := call(ctx)
+		if failures++; failures > 1 && err != nil && !cluster.IsAbsent(err) && ctx.Err() == nil {
+			s.Unreachable(err)
+		}
+		return err
+	}, cluster.ErrNoNode, cluster.ErrNoCluster)
+}
+
+// LongBlocked raises the alarm for a drain.
+func (s *Recorder) LongBlocked() { s.reporter.Count(BlockedDrains, 1) }
+
 // Announce tells of a notice that calls for nothing yet.
-func (s *Story) Announce(n notice.Notice, pods []*corev1.Pod) {
-	text := Describe(n)
+func (s *Recorder) Announce(n notice.Notice, pods []*corev1.Pod) {
+	text := n.Describe()
 	if local := names(pods, drain.HasLocalData); n.Kind == notice.Retirement && len(local) > 0 {
 		text += "; these pods will lose local data: " + strings.Join(local, ", ")
 	}
@@ -103,34 +130,36 @@ func (s *Story) Announce(n notice.Notice, pods []*corev1.Pod) {
 }
 
 // Start tells that the drain has begun.
-func (s *Story) Start(n notice.Notice, pods []*corev1.Pod) {
+func (s *Recorder) Start(n notice.Notice, pods []*corev1.Pod) {
 	s.remember(pods)
-	s.Log().Info("drain started", KeyReason, Describe(n), "pods", len(pods))
-	s.nodeEvent(corev1.EventTypeNormal, nth.Reason(n), Describe(n))
+	s.Log().Info("drain started", KeyReason, n.Describe(), "pods", len(pods))
+	s.nodeEvent(corev1.EventTypeNormal, nth.Reason(n), n.Describe())
 	s.action("pre-drain", "PreDrain", true, "The node is marked for draining")
-	s.message(n, "started", Describe(n), Result{})
+	s.message(n, "started", n.Describe(), Result{})
 }
 
 // Unmarked tells that a drain goes ahead on a node that could not be marked.
-func (s *Story) Unmarked(err error) {
+func (s *Recorder) Unmarked(err error) {
 	s.Log().Error("draining without marks", KeyError, err)
 	s.action("pre-drain", "PreDrain", false, err.Error())
 }
 
 // MarkRefused tells that admission has refused a mark, which the drain does without.
-func (s *Story) MarkRefused(err error) {
-	s.Log().Warn("mark refused", KeyError, err)
-	s.nodeEvent(corev1.EventTypeWarning, "MarkRefused", err.Error())
+func (s *Recorder) MarkRefused(err error) {
+	if s.first(err.Error()) {
+		s.Log().Warn("mark refused", KeyError, err)
+		s.nodeEvent(corev1.EventTypeWarning, "MarkRefused", err.Error())
+	}
 }
 
-// Awaits tells why a node is held although no pod is blocked.
-func (s *Story) Awaits(reason string) {
+// Awaits tells what a drain that lasts waits for.
+func (s *Recorder) Awaits(reason string) {
 	s.Log().Info("drain waiting", KeyReason, reason)
 	s.nodeEvent(corev1.EventTypeNormal, waitingReason, "The drain waits for "+reason)
 }
 
-// Told tells that a pod is stopping, and what was overridden for that.
-func (s *Story) Told(pod *corev1.Pod, overridden string) {
+// Stopping tells that a pod is stopping, and what was overridden for that.
+func (s *Recorder) Stopping(pod *corev1.Pod, overridden string) {
 	metric, text := podsEvicted, "The pod was evicted"
 	if overridden == "" {
 		s.Log().Debug("pod evicted", KeyPod, drain.Name(pod))
@@ -145,13 +174,13 @@ func (s *Story) Told(pod *corev1.Pod, overridden string) {
 }
 
 // Blocked tells what a pod waits for.
-func (s *Story) Blocked(pod *corev1.Pod, budget, why string) {
+func (s *Recorder) Blocked(pod *corev1.Pod, budget, why string) {
 	s.Log().Warn("pod blocked", KeyPod, drain.Name(pod), "budget", budget, KeyReason, why)
 	s.podEvent(pod, corev1.EventTypeWarning, blockedReason, "The pod cannot leave yet: "+why)
 }
 
 // Hook tells how the completion of a hook went.
-func (s *Story) Hook(err error) {
+func (s *Recorder) Hook(err error) {
 	text := "The lifecycle hook was completed"
 	if err != nil {
 		text = err.Error()
@@ -160,10 +189,10 @@ func (s *Story) Hook(err error) {
 }
 
 // Finish tells the outcome of a drain. One invocation does so for all.
-func (s *Story) Finish(r Result) {
+func (s *Recorder) Finish(r Result) {
 	n := s.known().Notice
 	if r.Times.Drain == 0 {
-		s.nodeEvent(corev1.EventTypeNormal, nth.Reason(n), Describe(n))
+		s.nodeEvent(corev1.EventTypeNormal, nth.Reason(n), n.Describe())
 		s.action("cordon", "Cordon", true, r.Reason)
 	} else {
 		s.action("cordon-and-drain", "CordonAndDrain", r.Pods.LeftBehind == 0, r.Reason)
@@ -171,31 +200,29 @@ func (s *Story) Finish(r Result) {
 		if !r.Times.Deadline.IsZero() {
 			times[deadlineSlack] = r.Times.Slack
 		}
-		s.emit("Seconds", times, nil)
+		s.reporter.emit("Seconds", times, nil)
 	}
 	if r.Pods != nil {
-		s.Count(podsLeftBehind, r.Pods.LeftBehind)
+		s.reporter.Count(podsLeftBehind, r.Pods.LeftBehind)
 		for _, note := range r.Pods.Notes {
 			if note.Remains() {
 				s.Log().Error("pod left behind", KeyPod, note.Pod, KeyReason, note.Reason)
 			}
 		}
 	}
-	s.message(n, "finished", Describe(n), r)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.finished = true
+	s.message(n, "finished", n.Describe(), r)
+	s.first("finished")
 }
 
 // Undone tells that the node is as it was.
-func (s *Story) Undone(r Result) {
+func (s *Recorder) Undone(r Result) {
 	s.action("uncordon", "Uncordon", true, r.Reason)
 	s.message(s.known().Notice, "undone", r.Reason, r)
 }
 
 // action is one of NTH's steps, which is both a count and an Event.
-func (s *Story) action(action, reason string, ok bool, text string) {
-	s.countAction(action, ok)
+func (s *Recorder) action(action, reason string, ok bool, text string) {
+	s.reporter.countAction(action, ok)
 	if ok {
 		s.nodeEvent(corev1.EventTypeNormal, reason, text)
 	} else {
@@ -203,45 +230,42 @@ func (s *Story) action(action, reason string, ok bool, text string) {
 	}
 }
 
-// Complete fills in whom a result is about.
-func (s *Story) Complete(r Result) Result {
+// End completes the result and writes the invocation's one line about the instance. It
+// returns when all has been sent or time is up.
+func (s *Recorder) End(ctx context.Context, r Result) Result {
 	k := s.known()
-	r.Instance, r.Cluster, r.Kind = k.Instance.ID, k.Instance.Cluster, k.Notice.Kind
+	r.Instance, r.Cluster, r.Kind, r.Times.Total = k.Instance.ID, k.Instance.Cluster, k.Notice.Kind, Seconds(time.Since(s.Began))
 	if k.Node != nil {
 		r.Node = k.Node.Name
 	}
+	for key, value := range map[string]string{"instance": r.Instance, "node": r.Node, "cluster": r.Cluster, "kind": string(r.Kind), "outcome": string(r.Outcome)} {
+		trace.Annotate(ctx, key, value)
+	}
+	s.summarize(ctx, r)
+	s.reporter.emit("Count", s.counts, nil)
+	if r.Times.Cordon > 0 {
+		s.reporter.emit("Seconds", map[Metric]float64{timeToCordon: r.Times.Cordon}, nil)
+	}
+
+	s.giveWay(ctx)
+	ctx, cancel := context.WithTimeout(ctx, flushLimit)
+	defer cancel()
+	context.AfterFunc(ctx, s.abandon)
+	s.postSome(ctx, math.MaxInt)
+	s.sending.Wait()
 	return r
 }
 
-// End writes the invocation's one line about the instance, and returns when all
-// has been sent or time is up.
-func (s *Story) End(r Result) {
-	for key, value := range map[string]string{"instance": r.Instance, "node": r.Node, "cluster": r.Cluster, "kind": string(r.Kind), "outcome": string(r.Outcome)} {
-		trace.Annotate(s.ctx, key, value)
-	}
-	s.summarize(r)
-	s.emit("Count", s.counts, nil)
-	if r.Times.Cordon > 0 {
-		s.emit("Seconds", map[Metric]float64{timeToCordon: r.Times.Cordon}, nil)
-	}
-
-	defer s.stop()
-	s.giveWay(s.ctx)
-	defer time.AfterFunc(lastWords, s.stop).Stop()
-	s.postSome(s.ctx, math.MaxInt)
-	s.sending.Wait()
-}
-
-func (s *Story) summarize(r Result) {
+func (s *Recorder) summarize(ctx context.Context, r Result) {
 	level, message := slog.LevelInfo, "event handled"
 	switch {
-	case s.finished:
+	case !s.first("finished"):
 		message = "drain finished"
 	case r.Outcome == Ignored:
 		message = "event ignored"
 	case r.Outcome == Failed:
 		level = slog.LevelError
-		s.countError(s.known().Notice)
+		s.reporter.countError(s.known().Notice)
 	}
 	fields := []any{"outcome", string(r.Outcome), KeyReason, r.Reason, "hook", r.Hook}
 	if r.Pods != nil {
@@ -254,10 +278,10 @@ func (s *Story) summarize(r Result) {
 	if r.Plan != nil {
 		fields = append(fields, "plan", r.Plan)
 	}
-	s.Log().Log(s.ctx, level, message, fields...)
+	s.Log().Log(ctx, level, message, fields...)
 }
 
-func (s *Story) remember(pods []*corev1.Pod) {
+func (s *Recorder) remember(pods []*corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pods = nil

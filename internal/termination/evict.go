@@ -1,0 +1,171 @@
+package termination
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"lastcall/internal/cluster"
+	"lastcall/internal/drain"
+	"lastcall/internal/feed"
+	"lastcall/internal/replace"
+	"lastcall/internal/report"
+)
+
+// fewNamespaces keeps a drain within 20 requests besides its evictions.
+const fewNamespaces = 4
+
+// eviction is the evictor, which has a loop of its own, as the phases see it.
+type eviction struct {
+	evictor     *drain.Evictor
+	pods        *feed.Feed[*corev1.Pod]
+	attachments *feed.Feed[*storagev1.VolumeAttachment]
+	observer    *observer
+
+	// The evictor runs on terms. It closes emptied when only DaemonSet pods are left,
+	// and then waits for detached to be closed.
+	terms             drain.Terms
+	emptied, detached chan struct{}
+	// tally is set once the evictor has been closed.
+	tally *drain.Tally
+}
+
+// observer passes on what the evictor sees.
+type observer struct {
+	recorder *report.Recorder
+	wake     func()
+	latest   atomic.Pointer[Progress]
+}
+
+func (o *observer) Stopping(pod *corev1.Pod, overridden string) { o.recorder.Stopping(pod, overridden) }
+
+func (o *observer) Blocked(pod *corev1.Pod, budget, why string) {
+	o.recorder.Blocked(pod, budget, why)
+	o.wake()
+}
+
+func (o *observer) Progress(p drain.Progress) {
+	p.Reason = cmp.Or(p.Reason, "the node's pods to be listed")
+	if old := o.latest.Swap(&p); old.Blocked != p.Blocked {
+		o.wake()
+	}
+}
+
+// podList comes from the server's cache, which is quick. The watch then lists the pods
+// again, consistently, before the node can count as clear.
+type podList struct {
+	pods    []*corev1.Pod
+	latency time.Duration
+	err     error
+}
+
+func (r *run) listCached(ctx context.Context, node string) podList {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	asked := time.Now()
+	pods, err := cluster.Pods.List(ctx, r.client, cluster.PodsOn(node).Cached())
+	return podList{pods, time.Since(asked), err}
+}
+
+func (r *run) openEviction(ctx context.Context, s Snapshot, first podList) *eviction {
+	e := &eviction{pods: feed.New[*corev1.Pod](), observer: &observer{recorder: r.recorder, wake: r.calls.wake}}
+	e.observer.latest.Store(&Progress{Reason: "the node's pods to be listed"})
+	e.pods.Replace(first.pods, feed.Stale)
+	r.calls.start(ctx, "watch pods", func(ctx context.Context) { cluster.Pods.Watch(ctx, r.client, cluster.PodsOn(s.Node.Name), e.pods) })
+	replacer := replace.New(r.client)
+	r.calls.start(ctx, "list namespaces", func(ctx context.Context) {
+		if err := replacer.ListNamespaces(ctx); err != nil && ctx.Err() == nil {
+			r.recorder.Log().Warn("only pods can ask for replacement first", report.KeyError, err)
+		}
+	})
+	e.evictor = &drain.Evictor{API: r.client, Replacer: replacer, Observer: e.observer, Pods: e.pods, Budgets: r.followBudgets(ctx, first)}
+	r.announce(s, func() []*corev1.Pod { return first.pods })
+	e.evictor.Open(ctx, first.latency)
+	return e
+}
+
+// followBudgets reads only the pods' namespaces if those are few, and otherwise
+// takes one call for all. A pod that turns up in another asks the API for itself.
+func (r *run) followBudgets(ctx context.Context, first podList) *feed.Feed[*drain.Budget] {
+	namespaces := map[string]bool{}
+	for _, pod := range first.pods {
+		if r.mustLeave(pod) {
+			namespaces[pod.Namespace] = true
+		}
+	}
+	if first.err != nil || len(namespaces) > fewNamespaces {
+		namespaces = map[string]bool{metav1.NamespaceAll: true}
+	}
+	var parts []*feed.Feed[*drain.Budget]
+	for name := range namespaces {
+		parts = append(parts, follow(ctx, r, cluster.Budgets, cluster.Query[*drain.Budget]{Shared: "budgets in " + name, Namespace: name, Quick: true}))
+	}
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	joined := feed.New[*drain.Budget]()
+	if len(parts) == 0 {
+		joined.Replace(nil, feed.Stale)
+	}
+	r.calls.start(ctx, "join budgets", func(ctx context.Context) { feed.Join(ctx, joined, parts...) })
+	return joined
+}
+
+// follow shares a watch until the run ends.
+func follow[T cluster.Object](ctx context.Context, r *run, resource cluster.Resource[T], q cluster.Query[T]) *feed.Feed[T] {
+	f, stop := resource.Follow(ctx, r.client, q)
+	r.calls.start(ctx, "watch "+q.Shared, func(ctx context.Context) { <-ctx.Done(); stop() })
+	return f
+}
+
+// run starts the evictor again whenever the terms change: that is how an earlier
+// deadline takes effect. Evictions under way go on.
+func (e *eviction) run(ctx context.Context, c *calls, schedule drain.Schedule) Progress {
+	if e.emptied == nil || e.terms != schedule.Terms {
+		c.stop("evict")
+		e.terms, e.emptied, e.detached = schedule.Terms, make(chan struct{}), make(chan struct{})
+	}
+	emptied, detached := e.emptied, e.detached
+	c.start(ctx, "evict", func(ctx context.Context) {
+		_ = e.evictor.Run(ctx, schedule, func(ctx context.Context) { // It fails only when ctx ends.
+			close(emptied)
+			c.wake()
+			select {
+			case <-detached:
+			case <-ctx.Done():
+			}
+		})
+	})
+	if isClosed(emptied) {
+		return done
+	}
+	return *e.observer.latest.Load()
+}
+
+func (e *eviction) finish(c *calls) Progress {
+	if !isClosed(e.detached) {
+		close(e.detached)
+	}
+	if _, clear := resultOf[any](c, "evict"); clear {
+		return done
+	}
+	return *e.observer.latest.Load()
+}
+
+// closeEviction gives the evictions under way some patience, and returns what became of the pods.
+func (r *run) closeEviction(patience time.Duration) drain.Tally {
+	e := r.eviction
+	if e == nil {
+		return drain.Tally{}
+	}
+	if e.tally == nil {
+		r.calls.stop("evict")
+		e.tally = new(e.evictor.Close(patience))
+	}
+	return *e.tally
+}

@@ -1,0 +1,233 @@
+package termination
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"lastcall/internal/cluster"
+	"lastcall/internal/drain"
+	"lastcall/internal/feed"
+	"lastcall/internal/record"
+	"lastcall/internal/report"
+	"lastcall/internal/trace"
+)
+
+// A phase starts the calls that it needs and says what it waits for, or returns done.
+// It never blocks. Each pass runs the phases in order, up to the first that waits.
+type phase func(*run, context.Context, Snapshot) Progress
+
+// phases are the life of a drain. When all are done, finish completes the hook.
+var phases = []phase{
+	(*run).findNode,
+	(*run).awaitCapacity,
+	(*run).awaitSlot,
+	(*run).mark,
+	(*run).evictPods,
+	(*run).awaitDetach,
+	(*run).awaitDelay,
+	(*run).evictDaemons,
+}
+
+var done Progress
+
+func (r *run) advance(ctx context.Context, s Snapshot) Progress {
+	for i, phase := range phases {
+		if p := phase(r, ctx, s); p.Reason != "" {
+			if i != r.phase {
+				r.phase, r.moved = i, time.Now()
+			}
+			p.Moved = drain.Latest(p.Moved, r.moved)
+			return p
+		}
+	}
+	return done
+}
+
+// findNode tries until the node is found or is known not to exist.
+func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
+	if r.client != nil {
+		return done
+	}
+	f, finished := await(ctx, r.calls, "find node", r.find)
+	if finished && f.err == nil {
+		r.client, r.localTraffic, r.found = f.client, f.localTraffic, time.Now()
+		r.recorder.With(func(s *report.Subject) { s.Client, s.Node = f.client, f.node })
+		if r.before, f.err = record.Read(f.node); f.err != nil {
+			r.recorder.Log().Warn("record discarded", report.KeyError, f.err)
+		}
+		r.store.see(f.node)
+		r.calls.wake() // The next snapshot has the node.
+	} else if cluster.IsAbsent(f.err) {
+		r.absent = f.err
+		r.calls.wake()
+	}
+	return Progress{Reason: "the cluster to answer"}
+}
+
+// awaitCapacity holds a drain under a hook until the group's new node is Ready, if ReplacementWait asks.
+func (r *run) awaitCapacity(ctx context.Context, s Snapshot) Progress {
+	limit := s.Record.CapacityLimit(s.Verdict, r.settings.Pace)
+	if !s.evicts() || limit.IsZero() {
+		r.calls.stop("a replacement node")
+		return done
+	}
+	return r.wait(ctx, "a replacement node", limit, r.untilCapacity)
+}
+
+// awaitSlot lets only so many nodes of a group drain at once. Nothing can write two
+// nodes together, so it takes a slot first and looks afterwards: of two nodes that do
+// so at the same time, at least one sees the other and steps back.
+func (r *run) awaitSlot(ctx context.Context, s Snapshot) Progress {
+	if !s.evicts() || s.Record.HasSlot() {
+		return done
+	}
+	slots, limit := s.Record.Slots(s.Verdict, r.settings.Pace), s.Verdict.WaitsUntil()
+	begin := slots == 0 || drain.Reached(limit, time.Now())
+	switch {
+	case begin:
+	case !s.Record.Lease.Slot:
+		if _, free := await(ctx, r.calls, "slot", func(ctx context.Context) error { return r.untilSlot(ctx, slots) }); free {
+			r.edit(func(rec *record.Record) { rec.Lease.Slot = true })
+		}
+	case s.Saved:
+		var answered bool
+		if begin, answered = await(ctx, r.calls, "confirm slot", func(ctx context.Context) bool { return r.holdsSlot(ctx, slots) }); answered && !begin {
+			r.calls.stop("slot", "confirm slot")
+			r.edit(func(rec *record.Record) { rec.Lease.Slot = false })
+		}
+	}
+	if !begin {
+		return Progress{Reason: "other nodes of the group to drain first", Due: limit}
+	}
+	r.calls.stop("slot", "confirm slot")
+	now := time.Now()
+	r.edit(func(rec *record.Record) {
+		rec.KeepTraffic = rec.KeepTraffic || rec.Began.IsZero() && r.localTraffic && !s.Verdict.Terms.Dying
+		rec.Begin(now)
+	})
+	return Progress{Reason: "the node to be marked"}
+}
+
+// A drain with less than shortOfTime left waits only markPatience for its marks.
+const markPatience, shortOfTime = 2 * time.Second, 10 * time.Minute
+
+// mark waits for the cordon, the taints and the record to be on the node.
+func (r *run) mark(ctx context.Context, s Snapshot) Progress {
+	if s.Saved || r.unmarked && s.evicts() || r.eviction != nil && s.evicts() {
+		return done
+	}
+	p := Progress{Reason: "the node to be marked"}
+	if err := r.store.err; err != nil {
+		p.Reason, p.Blocked = p.Reason+": "+err.Error(), cluster.IsAdmission(err)
+	}
+	if terms := s.Verdict.Terms; !s.evicts() || !terms.Firm || time.Until(terms.Deadline) >= shortOfTime {
+		return p
+	}
+	if p.Due = r.found.Add(markPatience); time.Now().Before(p.Due) {
+		return p
+	}
+	// A bare cordon needs no resource version, so it wins every race.
+	err, answered := await(ctx, r.calls, "cordon", func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, markPatience)
+		defer cancel()
+		_, err := r.client.Cordon(ctx, s.Node)
+		return err
+	})
+	if r.unmarked = answered; !answered {
+		return p
+	}
+	r.recorder.Unmarked(errors.Join(errors.New("the node's record could not be written in time"), r.store.err, err))
+	return done
+}
+
+// evictPods runs the evictor until only DaemonSet pods are left.
+func (r *run) evictPods(ctx context.Context, s Snapshot) Progress {
+	if !s.evicts() {
+		return done
+	}
+	if r.eviction == nil {
+		first, listed := await(ctx, r.calls, "list pods", func(ctx context.Context) podList { return r.listCached(ctx, s.Node.Name) })
+		if !listed {
+			return Progress{Reason: "the node's pods to be listed"}
+		}
+		r.eviction = r.openEviction(ctx, s, first)
+	}
+	if s.Record.KeepTraffic {
+		e := r.eviction
+		if _, over := await(ctx, r.calls, "local traffic", func(ctx context.Context) error { return r.untilNoLocalTraffic(ctx, e) }); over {
+			r.edit(func(rec *record.Record) { rec.KeepTraffic = false })
+		}
+	}
+	r.followDetach(ctx, s)
+	return r.eviction.run(ctx, r.calls, drain.Schedule{Terms: s.terms(), Drain: r.settings.Drain})
+}
+
+// awaitDetach waits for the node's volumes and its load balancers, side by side.
+func (r *run) awaitDetach(ctx context.Context, s Snapshot) Progress {
+	r.emptied = drain.Earliest(r.emptied, s.Record.Emptied, time.Now())
+	if !r.awaitsDetach(s) {
+		return done
+	}
+	var volumes, balancers Progress
+	// A silent kubelet unmounts nothing.
+	if r.settings.VolumeWait > 0 && s.Verdict.Terms.Silent.IsZero() {
+		e := r.eviction
+		volumes = r.wait(ctx, "volumes", r.emptied.Add(r.settings.VolumeWait), func(ctx context.Context) error { return r.untilDetached(ctx, s.Node.Name, e) })
+	}
+	if r.awaitsBalancers() {
+		excluded := drain.Latest(s.Record.Began, s.Record.Excluded)
+		balancers = r.wait(ctx, "load balancers", excluded.Add(r.settings.BalancerWait), r.untilDeregistered)
+	}
+	if volumes == done {
+		return balancers
+	}
+	return volumes
+}
+
+// awaitDelay is NTH's pause before a hook is completed.
+func (r *run) awaitDelay(_ context.Context, s Snapshot) Progress {
+	if end := r.emptied.Add(r.settings.CompletionDelay()); s.Unfinished && s.Verdict.Hooked && !s.dying() && time.Now().Before(end) {
+		return Progress{Reason: "CompleteLifecycleActionDelaySeconds to pass", Due: end}
+	}
+	return done
+}
+
+// evictDaemons lets the evictor go on to the DaemonSet pods, and end.
+func (r *run) evictDaemons(_ context.Context, s Snapshot) Progress {
+	if !s.evicts() {
+		return done
+	}
+	return r.eviction.finish(r.calls)
+}
+
+// wait runs until as a call of that name, and gives it up at the limit.
+func (r *run) wait(ctx context.Context, what string, limit time.Time, until func(context.Context) error) Progress {
+	if _, over := await(ctx, r.calls, what, traced(what, until)); over {
+		return done
+	}
+	if !drain.Reached(limit, time.Now()) {
+		return Progress{Reason: what, Due: limit}
+	}
+	r.recorder.Log().Warn("wait given up", report.KeyReason, what)
+	r.calls.cancel(what)
+	return done
+}
+
+func traced(what string, until func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) (err error) {
+		ctx, end := trace.Step(ctx, "wait for "+what)
+		defer func() { end(err) }()
+		return until(ctx)
+	}
+}
+
+// watchNode shows what others do to the node.
+func (r *run) watchNode(ctx context.Context, name string) {
+	node := feed.New[*corev1.Node]()
+	r.node = node
+	r.calls.start(ctx, "watch node", func(ctx context.Context) { cluster.Nodes.Watch(ctx, r.client, cluster.NodeNamed(name), node) })
+	r.calls.wake()
+}

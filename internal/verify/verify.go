@@ -1,0 +1,153 @@
+// Package verify asks AWS whether an instance is ours and its notices still hold,
+// and so decides what a request leads to. It changes nothing, but asking whether a
+// hook is open is itself a heartbeat.
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"lastcall/internal/cluster"
+	"lastcall/internal/config"
+	"lastcall/internal/fleet"
+	"lastcall/internal/hook"
+	"lastcall/internal/notice"
+)
+
+// Request asks for one instance to be seen to.
+type Request struct {
+	Instance fleet.Instance
+	// Described and Judged say how much of the instance is known already.
+	Described, Judged bool
+	Notices           []notice.Notice
+	// Command is empty for an event from AWS or a shim.
+	Command notice.Command
+	// Marked is the node on which the sweep has seen marks.
+	Marked *corev1.Node
+	// Reopen means that pods have come to the node since its drain.
+	Reopen bool
+	// Settings are those in force for the instance.
+	Settings config.Settings
+}
+
+// First returns the first notice, or a zero one.
+func (r Request) First() notice.Notice {
+	if len(r.Notices) == 0 {
+		return notice.Notice{}
+	}
+	return r.Notices[0]
+}
+
+// Route is what a request leads to.
+type Route int
+
+const (
+	Ignore Route = iota
+	Plan
+	Launch
+	Reconcile
+)
+
+// Fleet is what EC2 and Auto Scaling know.
+type Fleet interface {
+	Lookup(ctx context.Context, id, group string) (fleet.Instance, error)
+	Instances(ctx context.Context, ids []string) (map[string]fleet.Instance, error)
+	Judge(context.Context, fleet.Instance) (fleet.Instance, error)
+	Membership(ctx context.Context, id string) (fleet.Member, error)
+	ActivitySince(ctx context.Context, group, id string) (time.Time, error)
+	Scheduled(ctx context.Context, id string, now time.Time) ([]notice.Notice, error)
+	Interruption(ctx context.Context, id string) (notice.Notice, bool, error)
+}
+
+// Hooks finds the hook that holds an instance.
+type Hooks interface {
+	Acquire(context.Context, notice.Notice) (hook.Action, error)
+}
+
+// Nodes finds an instance's node.
+type Nodes interface {
+	Find(ctx context.Context, instance *fleet.Instance, onlyMarked bool) (*cluster.Client, *corev1.Node, error)
+}
+
+// Verifier is safe for concurrent use.
+type Verifier struct {
+	Fleet    Fleet
+	Nodes    Nodes
+	OwnsHook func(name string) bool
+	// DryRun says why nothing may be written, or is empty.
+	DryRun string
+}
+
+// Verify completes the request's instance and leaves it only the notices that hold.
+// The reason explains Ignore and Plan. An error means that AWS has not said enough.
+func (v Verifier) Verify(ctx context.Context, r *Request, hooks Hooks) (route Route, reason string, err error) {
+	if why := v.dropUnwanted(r); why != "" {
+		return Ignore, why, nil
+	}
+	if err := v.lookUp(ctx, r); err != nil {
+		return Ignore, "", fmt.Errorf("cannot tell whether the instance is ours: %w", err)
+	}
+	switch why := v.dropUnwanted(r); {
+	case r.Command == notice.Plan && r.Instance.Cluster != "":
+		return Plan, "a plan was asked for", nil
+	case !r.Instance.Ours() && v.DryRun == "" && r.mayHaveMarks():
+		r.Notices = nil
+		return Reconcile, "", nil
+	case !r.Instance.Ours():
+		return Ignore, "not ours: " + r.Instance.WhyNot, nil
+	case why != "":
+		return Ignore, why, nil
+	case v.DryRun != "":
+		return Plan, "dry run, because " + v.DryRun, nil
+	}
+
+	err = v.confirmAll(ctx, r, hooks)
+	switch why, isStale := errors.AsType[stale](err); {
+	case isStale && r.Instance.State == notice.Running && r.First().Kind != notice.State:
+		return Plan, "a replay or a sample, because " + string(why), nil
+	case isStale:
+		return Ignore, string(why), nil
+	case r.First().Kind == notice.Launch:
+		return Launch, "", err
+	}
+	return Reconcile, "", err
+}
+
+// mayHaveMarks reports whether an instance that is not ours may have been so in mid-drain.
+func (r Request) mayHaveMarks() bool {
+	return r.Marked != nil || r.Instance.OptedOut && (r.Command == notice.Resume || r.First().Returns())
+}
+
+// dropUnwanted goes by what is known so far. If it leaves an event no notice, it says why.
+func (v Verifier) dropUnwanted(r *Request) (why string) {
+	r.Notices = slices.DeleteFunc(r.Notices, func(n notice.Notice) bool {
+		if why = Unwanted(n, r.Instance.Owner, r.Settings.Actions); n.Hook != "" && !v.OwnsHook(n.Hook) {
+			why = fmt.Sprintf("the hook %.255q is not ours: it does not match HookNames", n.Hook)
+		}
+		return why != ""
+	})
+	if r.Command != "" {
+		return ""
+	}
+	return why
+}
+
+// Unwanted says why a notice about an instance of ours is left alone, or returns "".
+func Unwanted(n notice.Notice, owner fleet.Owner, a config.Actions) string {
+	switch {
+	case n.Kind == notice.Launch && a.LaunchWait == 0:
+		return "LaunchWait is 0, so launch hooks are left alone"
+	case n.Returns() && n.Kind == notice.State:
+		return ""
+	case n.Kind != notice.Launch && n.Kind.Action(a) == config.Ignore:
+		return fmt.Sprintf("the action for %s notices is ignore", n.Kind)
+	case owner.NodeGroup && !notice.Kinds[n.Kind].OnNodeGroups:
+		return "EKS sees to this itself on a managed node group"
+	}
+	return ""
+}
