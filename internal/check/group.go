@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"lastcall/internal/config"
 	"lastcall/internal/fleet"
 	"lastcall/internal/hook"
 	"lastcall/internal/notice"
+	"lastcall/internal/verify"
 )
 
 var hookName = regexp.MustCompile(`^[\w/-]+$`)
@@ -126,7 +126,7 @@ func (s Stack) judgeGroup(cluster string, g group, oursByName func(string) bool)
 	for _, h := range g.hooks {
 		findings = append(findings, s.judgeHook(g, h)...)
 	}
-	if !g.Ours() || g.NodeGroup || s.Settings.TerminateAction == config.Ignore {
+	if s.whyUnserved(g, hook.Hook{Kind: notice.Terminate}) != "" {
 		return findings
 	}
 	if g.hooksKnown && !slices.ContainsFunc(g.hooks, hook.Hook.Guards) {
@@ -201,17 +201,10 @@ func (s Stack) judgeHook(g group, h hook.Hook) []Finding {
 
 // whyUnserved says why a hook with one of our names is left alone, if it is.
 func (s Stack) whyUnserved(g group, h hook.Hook) string {
-	switch {
-	case !g.Ours():
+	if !g.Ours() {
 		return "the group is not ours"
-	case g.NodeGroup:
-		return "Lastcall completes no hook on a managed node group"
-	case h.Kind == notice.Launch && s.Settings.LaunchWait == 0:
-		return "LaunchWait is 0"
-	case h.Kind == notice.Terminate && s.Settings.TerminateAction == config.Ignore:
-		return "TerminateAction is ignore"
 	}
-	return ""
+	return verify.Unwanted(notice.Notice{Kind: h.Kind}, g.Owner, s.Settings.Actions)
 }
 
 func (s Stack) putHook(group, name string, seconds int) string {

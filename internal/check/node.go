@@ -11,6 +11,7 @@ import (
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/fleet"
+	"lastcall/internal/kubenode"
 )
 
 const (
@@ -32,7 +33,7 @@ func (n node) oursIn(cluster string) bool { return n.Ours() && n.Cluster == clus
 // listNodes returns nil if any look-up fails, since partial data gives false findings.
 func (r *run) listNodes(ctx context.Context, client *cluster.Client) (nodes []node) {
 	err := scan(ctx, r, client, cluster.Nodes, func(n *corev1.Node) {
-		nodes = append(nodes, node{name: n.Name, instance: cluster.InstanceOf(n)})
+		nodes = append(nodes, node{name: n.Name, instance: kubenode.InstanceOf(n)})
 	})
 	if err != nil {
 		r.unchecked(ctx, client.Name, "nodes", err)

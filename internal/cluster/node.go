@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"lastcall/internal/kubenode"
+
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,48 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
-
-	"lastcall/internal/notice"
 )
-
-// MarkLabel is on every node that has a record. Its value is the instance ID.
-const MarkLabel = "lastcall/instance"
-
-// ExcludedBy is our value of the label that takes a node out of load balancers.
-const ExcludedBy = "lastcall"
-
-// fieldManager is the name that the API server takes from our User-Agent.
-const fieldManager = "lastcall"
 
 // ErrNoNode means that the cluster answered, and has no such node.
 var ErrNoNode = errors.New("the instance is not a node of the cluster")
-
-// InstanceOf returns the instance that a node's provider ID names, or "".
-func InstanceOf(node *corev1.Node) string { return notice.InstanceIn(node.Spec.ProviderID) }
-
-// Readiness returns the node's Ready condition, which is empty on a new node.
-func Readiness(node *corev1.Node) corev1.NodeCondition {
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c
-		}
-	}
-	return corev1.NodeCondition{}
-}
-
-// IsReady reports whether the node can run pods.
-func IsReady(node *corev1.Node) bool { return Readiness(node).Status == corev1.ConditionTrue }
-
-// CordonedByUs reads from the node's managed fields whether Lastcall made its
-// cordon. That is known only if they show some write of Lastcall's.
-func CordonedByUs(node *corev1.Node) (ours, known bool) {
-	for _, f := range node.ManagedFields {
-		if f.Manager == fieldManager && f.FieldsV1 != nil {
-			return node.Spec.Unschedulable && strings.Contains(f.FieldsV1.String(), "f:unschedulable"), true
-		}
-	}
-	return false, false
-}
 
 // NodeNamed selects one node.
 func NodeNamed(name string) Query[*corev1.Node] {
@@ -67,26 +31,26 @@ func NodeNamed(name string) Query[*corev1.Node] {
 // NodesOf selects the nodes of an instance. The API cannot filter by provider
 // ID, so this reads every node.
 func NodesOf(instance string) Query[*corev1.Node] {
-	return Query[*corev1.Node]{Keep: func(n *corev1.Node) bool { return InstanceOf(n) == instance }}
+	return Query[*corev1.Node]{Keep: func(n *corev1.Node) bool { return kubenode.InstanceOf(n) == instance }}
 }
 
 // Marked selects the nodes that have a record.
 func Marked() Query[*corev1.Node] {
-	return Query[*corev1.Node]{Shared: "marked nodes", Labels: MarkLabel, Keep: func(n *corev1.Node) bool {
+	return Query[*corev1.Node]{Shared: "marked nodes", Labels: kubenode.MarkLabel, Keep: func(n *corev1.Node) bool {
 		n.Status.Images = nil
-		return InstanceOf(n) != ""
+		return kubenode.InstanceOf(n) != ""
 	}}
 }
 
 // Unlabelled selects the nodes that have lost our label, but not all of our marks.
 func Unlabelled() Query[*corev1.Node] {
-	return Query[*corev1.Node]{Labels: "!" + MarkLabel + "," + corev1.LabelNodeExcludeBalancers + "=" + ExcludedBy, Keep: Marked().Keep}
+	return Query[*corev1.Node]{Labels: "!" + kubenode.MarkLabel + "," + corev1.LabelNodeExcludeBalancers + "=" + kubenode.ExcludedBy, Keep: Marked().Keep}
 }
 
 // Outlines selects every node, trimmed to what says whether it can take a pod.
 func Outlines() Query[*corev1.Node] {
 	return Query[*corev1.Node]{Shared: "all nodes", Keep: func(n *corev1.Node) bool {
-		n.Annotations, n.Status = nil, corev1.NodeStatus{Conditions: []corev1.NodeCondition{Readiness(n)}}
+		n.Annotations, n.Status = nil, corev1.NodeStatus{Conditions: []corev1.NodeCondition{kubenode.Readiness(n)}}
 		return true
 	}}
 }
@@ -99,7 +63,7 @@ func (c *Client) GuessNode(ctx context.Context, instance, hostName string) (*cor
 		if err != nil && !apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("getting node %s: %w", name, err)
 		}
-		if err == nil && InstanceOf(node) == instance {
+		if err == nil && kubenode.InstanceOf(node) == instance {
 			return node, nil
 		}
 	}
@@ -152,7 +116,7 @@ func (c *Client) CountNodes(ctx context.Context) (int64, error) {
 // FindMarked returns the instance's node if that has a record.
 func (c *Client) FindMarked(ctx context.Context, instance string) (*corev1.Node, error) {
 	q := NodesOf(instance)
-	q.Labels, q.Quick = MarkLabel+"="+instance, true
+	q.Labels, q.Quick = kubenode.MarkLabel+"="+instance, true
 	return c.best(ctx, q)
 }
 
@@ -165,7 +129,7 @@ func (c *Client) best(ctx context.Context, q Query[*corev1.Node]) (*corev1.Node,
 	if len(nodes) == 0 {
 		return nil, ErrNoNode
 	}
-	return nodes[max(0, slices.IndexFunc(nodes, IsReady))], nil
+	return nodes[max(0, slices.IndexFunc(nodes, kubenode.IsReady))], nil
 }
 
 // UpdateNode writes the labels, annotations, taints and cordon of changed. It
@@ -222,9 +186,3 @@ func difference(from, to map[string]string) map[string]any {
 
 // IsAbsent reports whether an error is the answer that there is no such node or cluster.
 func IsAbsent(err error) bool { return errors.Is(err, ErrNoNode) || errors.Is(err, ErrNoCluster) }
-
-// TakesPods waits for the not-ready taint to go as well, which trails the condition.
-func TakesPods(node *corev1.Node) bool {
-	return IsReady(node) && !node.Spec.Unschedulable &&
-		!slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady })
-}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"lastcall/internal/feed"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/retry"
 )
 
@@ -42,7 +43,7 @@ func (q Query[T]) Cached() Query[T] {
 }
 
 func (q Query[T]) keeps(item T) bool {
-	item.SetManagedFields(slices.DeleteFunc(item.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return !q.ManagedFields && f.Manager != fieldManager }))
+	item.SetManagedFields(slices.DeleteFunc(item.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return !q.ManagedFields && f.Manager != kubenode.FieldManager }))
 	return q.Keep == nil || q.Keep(item)
 }
 

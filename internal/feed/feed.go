@@ -79,35 +79,6 @@ func (f *Feed[T]) Until(ctx context.Context, done func([]T) bool) error {
 	}
 }
 
-// Join keeps into as the union of parts, and no more live than the least of
-// them, until ctx ends.
-func Join[T Object](ctx context.Context, into *Feed[T], parts ...*Feed[T]) {
-	var mu sync.Mutex
-	var all sync.WaitGroup
-	for _, part := range parts {
-		all.Go(func() {
-			for ctx.Err() == nil {
-				changed := part.View().Changed
-				mu.Lock()
-				union := View[T]{State: Live}
-				for _, p := range parts {
-					view := p.View()
-					union.Items, union.State = append(union.Items, view.Items...), min(union.State, view.State)
-				}
-				if union.State != Starting {
-					into.Replace(union.Items, union.State)
-				}
-				mu.Unlock()
-				select {
-				case <-changed:
-				case <-ctx.Done():
-				}
-			}
-		})
-	}
-	all.Wait()
-}
-
 // Replace sets the whole content.
 func (f *Feed[T]) Replace(items []T, state State) {
 	f.change(func() {

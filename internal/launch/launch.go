@@ -12,6 +12,7 @@ import (
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 	"lastcall/internal/report"
 	"lastcall/internal/retry"
@@ -80,7 +81,7 @@ func (l Launcher) awaitReady(ctx context.Context, r verify.Request, recorder *re
 			return err
 		})
 	}, cluster.ErrNoNode)
-	if err != nil && !errors.Is(err, cluster.ErrNoNode) || node != nil && cluster.IsReady(node) {
+	if err != nil && !errors.Is(err, cluster.ErrNoNode) || node != nil && kubenode.IsReady(node) {
 		return err
 	}
 
@@ -90,5 +91,5 @@ func (l Launcher) awaitReady(ctx context.Context, r verify.Request, recorder *re
 	}
 	nodes, stop := cluster.Nodes.Follow(ctx, client, query)
 	defer stop()
-	return nodes.Until(ctx, func(nodes []*corev1.Node) bool { return slices.ContainsFunc(nodes, cluster.IsReady) })
+	return nodes.Until(ctx, func(nodes []*corev1.Node) bool { return slices.ContainsFunc(nodes, kubenode.IsReady) })
 }

@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/nth"
 )
 
@@ -37,9 +37,9 @@ func (m Marks) IsZero() bool { return !m.Cordon && !m.Excluded && len(m.Taints) 
 // evidentMarks stands in for a record that is lost. NTH and people use the same
 // taints, so those count only on a node that Lastcall has plainly marked.
 func evidentMarks(node *corev1.Node) (m Marks) {
-	m.Cordon, _ = cluster.CordonedByUs(node)
-	m.Excluded = node.Labels[corev1.LabelNodeExcludeBalancers] == cluster.ExcludedBy
-	if m.IsZero() && node.Labels[cluster.MarkLabel] == "" {
+	m.Cordon, _ = kubenode.CordonedByUs(node)
+	m.Excluded = node.Labels[corev1.LabelNodeExcludeBalancers] == kubenode.ExcludedBy
+	if m.IsZero() && node.Labels[kubenode.MarkLabel] == "" {
 		return m
 	}
 	for _, t := range node.Spec.Taints {
@@ -107,7 +107,7 @@ func (r *Record) cordon(node *corev1.Node, wanted bool) {
 		node.Spec.Unschedulable, r.Marks.Cordon = true, true
 	case !wanted && r.Marks.Cordon:
 		// Someone may have lifted our cordon, and then made their own.
-		ours, known := cluster.CordonedByUs(node)
+		ours, known := kubenode.CordonedByUs(node)
 		node.Spec.Unschedulable, r.Marks.Cordon = node.Spec.Unschedulable && known && !ours, false
 	}
 }
@@ -116,10 +116,10 @@ func (r *Record) exclude(node *corev1.Node, wanted bool, now time.Time) {
 	value, present := node.Labels[corev1.LabelNodeExcludeBalancers]
 	switch {
 	case wanted && !present:
-		node.Labels[corev1.LabelNodeExcludeBalancers], r.Marks.Excluded = cluster.ExcludedBy, true
+		node.Labels[corev1.LabelNodeExcludeBalancers], r.Marks.Excluded = kubenode.ExcludedBy, true
 		r.Excluded = drain.Earliest(r.Excluded, now.UTC().Truncate(time.Millisecond))
 	case !wanted && r.Marks.Excluded:
-		if r.Marks.Excluded = false; value == cluster.ExcludedBy {
+		if r.Marks.Excluded = false; value == kubenode.ExcludedBy {
 			delete(node.Labels, corev1.LabelNodeExcludeBalancers)
 		}
 	}

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"lastcall/internal/cluster"
 	"lastcall/internal/config"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 )
 
@@ -83,19 +83,19 @@ func (r *Record) prune(node *corev1.Node, a config.Actions, now time.Time) {
 // reportedSince shows a machine that started again while its stop was waiting to
 // be written. Taking it out of service would kill its pods.
 func reportedSince(n notice.Notice, node *corev1.Node) bool {
-	return cluster.IsReady(node) && cluster.Readiness(node).LastHeartbeatTime.After(n.Time.Add(clockSkew))
+	return kubenode.IsReady(node) && kubenode.Readiness(node).LastHeartbeatTime.After(n.Time.Add(clockSkew))
 }
 
 // rebootedFor also knows a reboot by the node having turned Ready inside the
 // window. That keeps a late copy of the notice from draining the node again.
 func (r Record) rebootedFor(n notice.Notice, node *corev1.Node) bool {
-	if !cluster.IsReady(node) {
+	if !kubenode.IsReady(node) {
 		return false
 	}
 	if r.BootID != "" {
 		return r.BootID != node.Status.NodeInfo.BootID
 	}
-	ready := cluster.Readiness(node).LastTransitionTime.Time
+	ready := kubenode.Readiness(node).LastTransitionTime.Time
 	return ready.After(n.Start) && node.CreationTimestamp.Time.Before(n.Start)
 }
 

@@ -14,8 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 )
 
@@ -72,7 +72,7 @@ func Read(node *corev1.Node) (Record, error) {
 		r.Marks = evidentMarks(node)
 	}
 	// A bare cordon comes with no change to the record.
-	ours, _ := cluster.CordonedByUs(node)
+	ours, _ := kubenode.CordonedByUs(node)
 	r.Marks.Cordon = r.Marks.Cordon || ours
 	return r, err
 }
@@ -95,7 +95,7 @@ func decode(node *corev1.Node) (Record, error) {
 
 	seen := map[notice.Kind]bool{}
 	r.Notices = slices.DeleteFunc(r.Notices, func(n notice.Notice) bool {
-		drop := seen[n.Kind] || n.Describe() == "" || n.Instance != cluster.InstanceOf(node)
+		drop := seen[n.Kind] || n.Describe() == "" || n.Instance != kubenode.InstanceOf(node)
 		seen[n.Kind] = true
 		return drop
 	})
@@ -118,7 +118,7 @@ func (r Record) Clone() Record {
 func (r Record) store(node *corev1.Node) {
 	if len(r.Notices) == 0 {
 		delete(node.Annotations, Annotation)
-		delete(node.Labels, cluster.MarkLabel)
+		delete(node.Labels, kubenode.MarkLabel)
 		return
 	}
 	r.Version = version
@@ -128,5 +128,5 @@ func (r Record) store(node *corev1.Node) {
 	}
 	text, _ := json.Marshal(r) // Plain values always marshal.
 	node.Annotations[Annotation] = string(text)
-	node.Labels[cluster.MarkLabel] = cluster.InstanceOf(node)
+	node.Labels[kubenode.MarkLabel] = kubenode.InstanceOf(node)
 }

@@ -6,9 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 )
 
@@ -103,7 +103,7 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 	}
 
 	v.Terms = drain.Terms{Since: clock.Due(a), Deadline: clock.Start, Firm: clock.Firm(), Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked}
-	if ready := cluster.Readiness(node); ready.Status == corev1.ConditionUnknown {
+	if ready := kubenode.Readiness(node); ready.Status == corev1.ConditionUnknown {
 		v.Terms.Silent = ready.LastTransitionTime.Time
 	}
 	if v.Cause.Kind == notice.Terminate {

@@ -14,6 +14,7 @@ import (
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/fleet"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/report"
 	"lastcall/internal/retry"
 	"lastcall/internal/trace"
@@ -142,7 +143,7 @@ func (s Sweeper) marked(ctx context.Context, name string) (client *cluster.Clien
 				return err
 			}
 			for _, node := range nodes {
-				byInstance[cluster.InstanceOf(node)] = node
+				byInstance[kubenode.InstanceOf(node)] = node
 			}
 		}
 		return nil

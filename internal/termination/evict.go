@@ -3,6 +3,8 @@ package termination
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,9 +18,6 @@ import (
 	"lastcall/internal/replace"
 	"lastcall/internal/report"
 )
-
-// fewNamespaces keeps a drain within 20 requests besides its evictions.
-const fewNamespaces = 4
 
 // eviction is the evictor, which has a loop of its own, as the phases see it.
 type eviction struct {
@@ -89,8 +88,8 @@ func (r *run) openEviction(ctx context.Context, s Snapshot, first podList) *evic
 	return e
 }
 
-// followBudgets reads only the pods' namespaces if those are few, and otherwise
-// takes one call for all. A pod that turns up in another asks the API for itself.
+// followBudgets reads one namespace if that has all the pods, and otherwise all in one
+// call. A pod that turns up in another asks the API for itself.
 func (r *run) followBudgets(ctx context.Context, first podList) *feed.Feed[*drain.Budget] {
 	namespaces := map[string]bool{}
 	for _, pod := range first.pods {
@@ -98,22 +97,13 @@ func (r *run) followBudgets(ctx context.Context, first podList) *feed.Feed[*drai
 			namespaces[pod.Namespace] = true
 		}
 	}
-	if first.err != nil || len(namespaces) > fewNamespaces {
-		namespaces = map[string]bool{metav1.NamespaceAll: true}
+	name := metav1.NamespaceAll
+	if names := slices.Collect(maps.Keys(namespaces)); len(names) == 1 {
+		name = names[0]
+	} else if len(names) == 0 && first.err == nil {
+		name = metav1.NamespaceDefault
 	}
-	var parts []*feed.Feed[*drain.Budget]
-	for name := range namespaces {
-		parts = append(parts, follow(ctx, r, cluster.Budgets, cluster.Query[*drain.Budget]{Shared: "budgets in " + name, Namespace: name, Quick: true}))
-	}
-	if len(parts) == 1 {
-		return parts[0]
-	}
-	joined := feed.New[*drain.Budget]()
-	if len(parts) == 0 {
-		joined.Replace(nil, feed.Stale)
-	}
-	r.calls.start(ctx, "join budgets", func(ctx context.Context) { feed.Join(ctx, joined, parts...) })
-	return joined
+	return follow(ctx, r, cluster.Budgets, cluster.Query[*drain.Budget]{Shared: "budgets in " + name, Namespace: name, Quick: true})
 }
 
 // follow shares a watch until the run ends.

@@ -97,7 +97,7 @@ func (s Snapshot) timeUp() time.Time {
 
 // parkAt is zero if something is due before the sweep would surely be back.
 func (s Snapshot) parkAt(p Progress, now time.Time) time.Time {
-	next := drain.Earliest(drain.Future(p.Due, now), drain.Future(s.Verdict.Terms.Deadline, now))
+	next := drain.Earliest(p.Due, drain.Future(s.Verdict.Terms.Deadline, now))
 	if s.ParkAfter == 0 || s.dying() || !next.IsZero() && next.Sub(now) <= record.ParkTerm {
 		return time.Time{}
 	}

@@ -11,6 +11,7 @@ import (
 	"lastcall/internal/cluster"
 	"lastcall/internal/feed"
 	"lastcall/internal/fleet"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
 	"lastcall/internal/report"
@@ -38,7 +39,7 @@ func (r *run) untilCapacity(ctx context.Context) error {
 
 func capacity(group fleet.Group, nodes []*corev1.Node) (total int) {
 	for _, node := range nodes {
-		if m := group.Members[cluster.InstanceOf(node)]; m.State == fleet.InService && cluster.TakesPods(node) {
+		if m := group.Members[kubenode.InstanceOf(node)]; m.State == fleet.InService && kubenode.TakesPods(node) {
 			total += m.Weight
 		}
 	}
@@ -76,8 +77,8 @@ func (r *run) holdsSlot(ctx context.Context, slots int) bool {
 
 func (r *run) peers(nodes []*corev1.Node) (peers []record.Peer) {
 	for _, node := range nodes {
-		if rec, _ := record.Read(node); rec.Group == r.instance.Group && cluster.InstanceOf(node) != r.instance.ID {
-			peers = append(peers, record.Peer{Instance: cluster.InstanceOf(node), Lease: rec.Lease})
+		if rec, _ := record.Read(node); rec.Group == r.instance.Group && kubenode.InstanceOf(node) != r.instance.ID {
+			peers = append(peers, record.Peer{Instance: kubenode.InstanceOf(node), Lease: rec.Lease})
 		}
 	}
 	return peers

@@ -14,6 +14,7 @@ import (
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
 	"lastcall/internal/report"
@@ -155,7 +156,7 @@ func hasNode(pod *corev1.Pod, nodes []*corev1.Node) bool {
 	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(nodes, func(n *corev1.Node) bool {
 		matches, _ := affinity.Match(n) // The API server has validated it.
-		return matches && cluster.TakesPods(n) && drain.Tolerates(pod, n.Spec.Taints...)
+		return matches && kubenode.TakesPods(n) && drain.Tolerates(pod, n.Spec.Taints...)
 	})
 }
 

@@ -7,10 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/feed"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
 )
@@ -53,7 +53,7 @@ func (st *store) observe(view feed.View[*corev1.Node], now time.Time) bool {
 	case view.State != feed.Live:
 	case len(view.Items) == 0 || view.Items[0].Spec.ProviderID == "":
 		st.missing = drain.Earliest(st.missing, now)
-	case cluster.InstanceOf(view.Items[0]) != cluster.InstanceOf(st.node):
+	case kubenode.InstanceOf(view.Items[0]) != kubenode.InstanceOf(st.node):
 		return false
 	default:
 		st.missing = time.Time{}

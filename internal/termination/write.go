@@ -9,6 +9,7 @@ import (
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
+	"lastcall/internal/kubenode"
 	"lastcall/internal/record"
 	"lastcall/internal/replace"
 	"lastcall/internal/report"
@@ -123,7 +124,7 @@ func (r *run) collectWrite() {
 	}
 	switch {
 	case w.node == nil:
-	case w.node.Spec.ProviderID != "" && cluster.InstanceOf(w.node) != r.instance.ID:
+	case w.node.Spec.ProviderID != "" && kubenode.InstanceOf(w.node) != r.instance.ID:
 		r.absent = cluster.ErrNoNode // Another machine has taken the name.
 	case w.node.Spec.ProviderID != "":
 		if w.err == nil && w.node.Spec.Unschedulable && !w.from.Node.Spec.Unschedulable {
