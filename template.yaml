@@ -577,6 +577,7 @@ Resources:
                   - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeScalingActivities
                   - autoscaling:DescribeWarmPool
+                  - ec2:DescribeCapacityReservations
                   - ec2:DescribeInstances
                   - ec2:DescribeInstanceStatus
                   - ec2:DescribeSpotInstanceRequests

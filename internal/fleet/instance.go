@@ -37,7 +37,8 @@ type Instance struct {
 	Account, Zone, VPC, Type                   string
 	PrivateDNS, PrivateIP, PublicDNS, PublicIP string
 
-	hibernated bool
+	hibernated  bool
+	reservation string
 }
 
 // MayBeSpot is true unless EC2 says otherwise.
@@ -96,7 +97,7 @@ func instanceFrom(i types.Instance, account string) Instance {
 		Account: account, VPC: aws.ToString(i.VpcId), Type: string(i.InstanceType),
 		PrivateDNS: aws.ToString(i.PrivateDnsName), PrivateIP: aws.ToString(i.PrivateIpAddress),
 		PublicDNS: aws.ToString(i.PublicDnsName), PublicIP: aws.ToString(i.PublicIpAddress),
-		hibernated: hibernated(i),
+		hibernated: hibernated(i), reservation: aws.ToString(i.CapacityReservationId),
 	}
 	for _, tag := range i.Tags {
 		out.Tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)

@@ -27,6 +27,7 @@ type Source func(ctx context.Context, now time.Time) ([]notice.Notice, error)
 func (f *Fleet) Sources() []Source {
 	return []Source{
 		func(ctx context.Context, now time.Time) ([]notice.Notice, error) { return f.Scheduled(ctx, "", now) },
+		f.blockEnds,
 	}
 }
 

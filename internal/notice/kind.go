@@ -11,15 +11,16 @@ import (
 type Kind string
 
 const (
-	Spot        Kind = "spot"
-	Reservation Kind = "reservation"
-	Terminate   Kind = "terminate"
-	Launch      Kind = "launch"
-	State       Kind = "state"
-	Retirement  Kind = "retirement"
-	Maintenance Kind = "maintenance"
-	Advisory    Kind = "advisory"
-	Rebalance   Kind = "rebalance"
+	Spot          Kind = "spot"
+	Reservation   Kind = "reservation"
+	CapacityBlock Kind = "capacity-block"
+	Terminate     Kind = "terminate"
+	Launch        Kind = "launch"
+	State         Kind = "state"
+	Retirement    Kind = "retirement"
+	Maintenance   Kind = "maintenance"
+	Advisory      Kind = "advisory"
+	Rebalance     Kind = "rebalance"
 )
 
 // Traits are all that depends on a notice's kind. The zero value is ignored, and
@@ -61,6 +62,15 @@ var Kinds = map[Kind]Traits{
 		Action:   func(a config.Actions) config.Action { return a.ReservationAction },
 		Describe: func(n Notice) string { return "EC2 reclaims the reserved capacity at " + n.start() },
 		NTH:      NTHNames{"CAPACITY_RESERVATION_ITN", "CapacityReservationInterruption", "spot-itn", "reservation-itn-event-", ""},
+	},
+	CapacityBlock: {
+		Firm: true, Urgent: true, OnNodeGroups: true, Expiry: windowEnd, Supersedes: hasMoved,
+		Action: func(a config.Actions) config.Action { return a.ReservationAction },
+		Lead:   func(config.Actions) time.Duration { return 10 * time.Minute },
+		Describe: func(n Notice) string {
+			return "the Capacity Block ends, and EC2 begins to terminate its instances at " + n.start()
+		},
+		NTH: scheduledEvent,
 	},
 	Terminate: {
 		Firm: true, Expiry: onlyIfUnconfirmed, Supersedes: isEarlier,
