@@ -49,11 +49,11 @@ type Member struct {
 // are two, a heartbeat tells which.
 func (m Member) Hooks() []notice.Kind {
 	switch m.State {
-	case "Terminating:Wait", "Warmed:Terminating:Wait":
+	case "Terminating:Wait", "Warmed:Terminating:Wait", "ReplacingRootVolume:Wait":
 		return []notice.Kind{notice.Terminate}
 	case "Pending:Wait":
 		return []notice.Kind{notice.Launch}
-	case EnteringWarmPool, "ReplacingRootVolume:Wait":
+	case EnteringWarmPool:
 		return []notice.Kind{notice.Terminate, notice.Launch}
 	}
 	return nil

@@ -101,7 +101,7 @@ func (r Record) rebootedFor(n notice.Notice, node *corev1.Node) bool {
 
 // Finish records that the verdict's goal has been reached, unless the goal has changed since.
 func (r *Record) Finish(reached Verdict, node *corev1.Node, s config.Settings, owner string, now time.Time) {
-	r.Lease, r.Emptied = Lease{}, time.Time{}
+	r.Lease, r.Emptied, r.KeepTraffic = Lease{}, time.Time{}, false
 	if r.Decide(node, s, now).Goal() != reached.Goal() {
 		return
 	}

@@ -42,6 +42,14 @@ func (v Verifier) confirmAll(ctx context.Context, r *Request, hooks Hooks) error
 		}
 	}
 	r.Notices = confirmed
+	// A hook cannot hold a spot instance, and a grace cannot be shortened once it has begun.
+	if r.Command == "" && r.First().Kind == notice.Terminate && r.Instance.Lifecycle == "spot" {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		if n, marked, _ := v.Fleet.Interruption(ctx, r.Instance.ID); marked && Unwanted(n, r.Instance.Owner, r.Settings.Actions) == "" {
+			r.Notices = append(r.Notices, n)
+		}
+	}
 	return nil
 }
 
