@@ -75,6 +75,14 @@ func (c *Cluster) Pods(workload string) []kube.Pod {
 	return slices.DeleteFunc(c.Tenant.Pods(), func(p kube.Pod) bool { return p.Workload != cmp.Or(workload, p.Workload) })
 }
 
+// StartLoad sends requests through a workload's Service, on real nodes. See
+// kube.Tenant.StartLoad.
+func (c *Cluster) StartLoad(workload string, perSecond, total int) *kube.Load {
+	load, err := c.Tenant.StartLoad(c.lab.alive, workload, perSecond, total)
+	c.lab.must(err)
+	return load
+}
+
 // Requests returns the function's requests that the API server has answered.
 func (c *Cluster) Requests() []kube.Request {
 	requests, err := c.Tenant.Plane.Requests(c.user(c.lab.Role))

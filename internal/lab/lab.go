@@ -1,7 +1,7 @@
 // Package lab runs Lastcall as it is shipped, with no AWS account: the function's
 // binary in a stand-in for Lambda, fed through template.yaml's rules by a
-// stand-in for AWS, and draining simulated machines of a real control plane with
-// no more than rbac.yaml's rights.
+// stand-in for AWS, and draining the simulated or real machines of a real
+// control plane with no more than rbac.yaml's rights.
 //
 // Many Labs can share one control plane. Each has its own account, function,
 // namespaces and nodes. Tests get theirs from package labtest.
@@ -92,7 +92,20 @@ func Program(name string) string { return Path(".build", "bin", name) }
 
 // StartControlPlane starts a control plane with rbac.yaml applied.
 func StartControlPlane(ctx context.Context) (*kube.ControlPlane, error) {
-	return kube.Start(ctx, Program(""), Path("functions", "drainer", "rbac.yaml"))
+	return kube.Start(ctx, planeConfig())
+}
+
+// StartRealControlPlane is StartControlPlane with real nodes, which turn NotReady
+// after monitorGrace of silence; zero is Kubernetes's default. The program must
+// have called realnode.Isolate, and can run one of these at a time.
+func StartRealControlPlane(ctx context.Context, monitorGrace time.Duration) (*kube.ControlPlane, error) {
+	config := planeConfig()
+	config.RealNodes, config.NodeMonitorGrace = Path(".build", "real"), monitorGrace
+	return kube.Start(ctx, config)
+}
+
+func planeConfig() kube.Config {
+	return kube.Config{Bin: Program(""), Manifests: []string{Path("functions", "drainer", "rbac.yaml")}}
 }
 
 // Start deploys a Lab whose first cluster is on plane. When ctx ends, so do the

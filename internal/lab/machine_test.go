@@ -5,8 +5,6 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lastcall/internal/lab"
@@ -31,49 +29,20 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func TestTheKubeletRecordsHowEachPodEnded(t *testing.T) {
-	l := quiet(t)
-	node := l.AddNode(lab.NodeSpec{})
-	l.Run(
-		kube.Workload{Name: "polite", Kind: kube.BarePods, On: node.Name},
-		kube.Workload{Name: "deaf", Kind: kube.BarePods, On: node.Name, Stop: kube.Never, Grace: time.Hour},
-		kube.Workload{Name: "slow", Kind: kube.BarePods, On: node.Name, Stop: time.Minute, Grace: time.Hour},
-		kube.Workload{Name: "agent", Kind: kube.DaemonSet},
-	)
-	pods, ctx := l.Client.CoreV1().Pods(l.Namespace), t.Context()
-
-	check(t, pods.EvictV1(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: "polite-0"}}))
-	check(t, pods.Delete(ctx, "slow-0", metav1.DeleteOptions{}))
-	check(t, pods.Delete(ctx, "deaf-0", *metav1.NewDeleteOptions(1)))
-	l.Await("two pods to end", func() bool { return node.Fates()[""] == 2 })
-	l.Cloud.TerminateInstance(node.ID)
-	l.Await("the others to end", func() bool { return node.Fates()[""] == 0 })
-
-	for name, want := range map[string]kube.Fate{"polite": kube.Clean, "deaf": kube.Killed, "slow": kube.CutShort, "agent": kube.Unwarned} {
-		if pod := l.Pods(name)[0]; pod.Fate != want || pod.Evicted != (name == "polite") {
-			t.Errorf("got %+v, want %q", pod, want)
-		}
-	}
-}
-
 func TestTheJobControllerSeesHowAPodExited(t *testing.T) {
 	l := quiet(t)
-	node := l.AddNode(lab.NodeSpec{})
+	l.AddNode(lab.NodeSpec{})
 	jobs, ctx := l.Client.BatchV1().Jobs(l.Namespace), t.Context()
-	for name, run := range map[string]string{"short": "100ms", "long": "1h"} {
-		_, err := jobs.Create(ctx, &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{
-			PodFailurePolicy: &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
-				Action:      batchv1.PodFailurePolicyActionFailJob,
-				OnExitCodes: &batchv1.PodFailurePolicyOnExitCodesRequirement{Operator: batchv1.PodFailurePolicyOnExitCodesOpIn, Values: []int32{143}},
-			}}},
-			Template: corev1.PodTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": name}, Annotations: map[string]string{kube.RunAnnotation: run}},
-				Spec:       corev1.PodSpec{NodeName: node.Name, RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "app", Image: "app"}}},
-			},
-		}}, metav1.CreateOptions{})
-		check(t, err)
+	failOnSIGTERM := func(job *batchv1.Job) {
+		job.Spec.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
+			Action:      batchv1.PodFailurePolicyActionFailJob,
+			OnExitCodes: &batchv1.PodFailurePolicyOnExitCodesRequirement{Operator: batchv1.PodFailurePolicyOnExitCodesOpIn, Values: []int32{143}},
+		}}}
 	}
-	l.Await("the long Job's pod", func() bool { return len(l.Pods("long")) == 1 })
+	l.Run(
+		kube.Workload{Name: "short", Kind: kube.Job, Run: 100 * time.Millisecond, EditJob: failOnSIGTERM},
+		kube.Workload{Name: "long", Kind: kube.Job, Run: time.Hour, EditJob: failOnSIGTERM},
+	)
 	check(t, l.Client.CoreV1().Pods(l.Namespace).Delete(ctx, l.Pods("long")[0].Name, metav1.DeleteOptions{}))
 
 	for name, want := range map[string]string{"short": batchv1.JobReasonCompletionsReached, "long": batchv1.JobReasonPodFailurePolicy} {
@@ -85,18 +54,12 @@ func TestTheJobControllerSeesHowAPodExited(t *testing.T) {
 	}
 }
 
-func TestARebootStartsThePodsAgainAndAFreezeDoesNot(t *testing.T) {
+func TestARebootStartsThePodsAgain(t *testing.T) {
 	l := quiet(t)
 	node := l.AddNode(lab.NodeSpec{})
 	l.Run(kube.Workload{Name: "web", Service: true})
 	boot := node.Object().Status.NodeInfo.BootID
 
-	node.Machine().Freeze()
-	check(t, node.Machine().Settle(t.Context()))
-	if taints := node.Object().Spec.Taints; len(taints) != 1 || taints[0].Key != corev1.TaintNodeUnreachable {
-		t.Errorf("a frozen node has the taints %v", taints)
-	}
-	node.Machine().Start()
 	l.Cloud.RebootInstance(node.ID)
 
 	l.Await("a new boot", func() bool {

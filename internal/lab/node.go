@@ -37,6 +37,8 @@ type NodeSpec struct {
 	Labels map[string]string
 	Boot   time.Duration // from running to Ready, or kube.Never; AddNode skips the first
 	Linger time.Duration // how long the Node outlives the instance, or kube.Never
+
+	MaxPods int // default 250
 }
 
 // Node is an instance whose state drives a machine in a cluster. The machine
@@ -139,7 +141,7 @@ func (n *Node) machineSpec(instance cloud.Instance) kube.MachineSpec {
 	maps.Copy(labels, n.spec.Labels)
 	return kube.MachineSpec{
 		Name: n.Name, ProviderID: "aws:///" + instance.Zone + "/" + n.ID, IP: instance.PrivateIP, Labels: labels,
-		Boot: n.spec.Boot, Booted: n.booted, Linger: n.spec.Linger,
+		Boot: n.spec.Boot, Booted: n.booted, Linger: n.spec.Linger, MaxPods: n.spec.MaxPods,
 	}
 }
 

@@ -15,7 +15,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// kubelet plays the kubelet of every Machine, from one watch on the pods.
+// kubelet keeps the records of every Machine's pods, and plays the kubelet of
+// the simulated ones, from one watch on the pods.
 type kubelet struct {
 	client kubernetes.Interface
 	alive  context.Context // ends with the control plane
@@ -33,8 +34,8 @@ func startKubelet(ctx context.Context, client kubernetes.Interface) (*kubelet, e
 		ListerWatcher: cache.NewListWatchFromClient(client.CoreV1().RESTClient(), "pods", "", fields.OneTermNotEqualSelector("spec.nodeName", "")),
 		ObjectType:    &corev1.Pod{},
 		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(pod any) { k.observe(pod, (*process).sync) },
-			UpdateFunc: func(_, pod any) { k.observe(pod, (*process).sync) },
+			AddFunc:    func(pod any) { k.observe(pod, (*process).changed) },
+			UpdateFunc: func(_, pod any) { k.observe(pod, (*process).changed) },
 			DeleteFunc: func(pod any) { k.observe(pod, (*process).removed) },
 		},
 	})
@@ -60,6 +61,28 @@ func (k *kubelet) observe(object any, react func(*process)) {
 	}
 	p.pod = pod
 	react(p)
+}
+
+// drop forgets machines, and ends those that are real. The caller holds the lock.
+func (k *kubelet) drop(chosen func(*Machine) bool) {
+	for name, m := range k.machines {
+		if !chosen(m) {
+			continue
+		}
+		delete(k.machines, name)
+		if m.real != nil {
+			m.powerOff()
+			m.terminated = true
+		}
+	}
+}
+
+// close ends all the machines and the watch.
+func (k *kubelet) close() {
+	k.stop()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.drop(func(*Machine) bool { return true })
 }
 
 // call is a write to the API server.

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/util/retry"
+
+	"lastcall/internal/lab/realnode"
 )
 
 // MachineSpec describes a machine and its Node.
@@ -20,13 +23,19 @@ type MachineSpec struct {
 	Boot                 time.Duration // from power on to Ready, or Never
 	Booted               bool          // it is Ready when it is added
 	Linger               time.Duration // how long the Node outlives Terminate, or Never
+	MaxPods              int           // default 250
 }
 
+func (s MachineSpec) maxPods() int { return cmp.Or(s.MaxPods, 250) }
+
 // Machine runs pods. Its methods take effect on the pods at once, and on the
-// Node in the background; Settle waits for that.
+// Node in the background; Settle waits for that. A real machine begins to boot
+// only after Boot, and has no Node until its kubelet registers one.
 type Machine struct {
 	spec   MachineSpec
 	tenant *Tenant
+	real   *realnode.Machine // nil if it is simulated
+	err    error             // of the real one
 
 	up, frozen, terminated bool
 	pods                   map[types.UID]*process
@@ -37,10 +46,14 @@ type Machine struct {
 // AddMachine powers a new machine on, and registers its Node.
 func (t *Tenant) AddMachine(spec MachineSpec) *Machine {
 	m := &Machine{spec: spec, tenant: t, pods: map[types.UID]*process{}, up: spec.Booted || spec.Boot == 0}
-	node := t.node(spec)
-	node.Labels[hostLabel] = t.Namespace
 	defer m.lock()()
 	t.kubelet.machines[spec.Name] = m
+	if t.Plane.Real() {
+		m.addReal()
+		return m
+	}
+	node := t.node(spec)
+	node.Labels[hostLabel] = t.Namespace
 	if !m.up {
 		node.Status.Conditions[0] = readyCondition(corev1.ConditionFalse)
 		node.Spec.Taints = conditionTaints[corev1.ConditionFalse]
@@ -52,6 +65,9 @@ func (t *Tenant) AddMachine(spec MachineSpec) *Machine {
 
 // Settle waits until the Node shows what has happened to the machine so far.
 func (m *Machine) Settle(ctx context.Context) error {
+	if m.real != nil {
+		return m.settleReal(ctx)
+	}
 	unlock := m.lock()
 	done := m.calls.last
 	unlock()
@@ -68,6 +84,7 @@ func (m *Machine) Settle(ctx context.Context) error {
 func (m *Machine) Freeze() {
 	defer m.lock()()
 	m.frozen = m.frozen || m.up
+	m.operate((*realnode.Machine).Freeze)
 	m.silence()
 }
 
@@ -95,8 +112,9 @@ func (m *Machine) Reboot() {
 	m.Start()
 }
 
-// Terminate cuts the power for good. After Linger the Node and its pods are
-// deleted, as the cloud controller and the pod collector would.
+// Terminate cuts the power for good. After Linger the Node is deleted, as the
+// cloud controller would. A simulated machine's pods go with it; a real one's
+// wait about a minute for the pod collector.
 func (m *Machine) Terminate() {
 	defer m.lock()()
 	m.powerOff()
@@ -107,7 +125,9 @@ func (m *Machine) Terminate() {
 			return k.client.CoreV1().Nodes().Delete(ctx, m.spec.Name, metav1.DeleteOptions{})
 		})
 		for _, p := range m.pods {
-			p.collect()
+			if m.real == nil {
+				p.collect()
+			}
 		}
 	})
 }
@@ -123,21 +143,25 @@ func (m *Machine) powerOff() {
 	for _, p := range m.pods {
 		p.die()
 	}
+	m.operate((*realnode.Machine).Stop)
 }
 
-// silence does what the node lifecycle controller does about a quiet kubelet.
+// silence does at once what the node lifecycle controller does about a quiet kubelet.
 func (m *Machine) silence() {
 	if m.terminated {
 		return
 	}
 	m.up = false
 	m.next.cancel()
+	if m.real != nil {
+		return
+	}
 	m.report(corev1.ConditionUnknown, patch{})
 	for _, p := range m.pods {
 		if p.running() {
 			p.next.cancel()
 			p.done.cancel()
-			p.report(corev1.PodStatus{Conditions: readiness(false)})
+			p.report(corev1.PodStatus{Conditions: []corev1.PodCondition{condition(corev1.PodReady, false, "")}})
 		}
 	}
 }
@@ -148,6 +172,10 @@ func (m *Machine) resume() {
 		status["nodeInfo"] = patch{"bootID": uuid.NewUUID()}
 	}
 	m.up, m.frozen = true, false
+	if m.real != nil {
+		m.operate((*realnode.Machine).Start)
+		return
+	}
 	m.report(corev1.ConditionTrue, status)
 	for _, p := range m.pods {
 		p.resume()
@@ -155,8 +183,15 @@ func (m *Machine) resume() {
 }
 
 var conditionTaints = map[corev1.ConditionStatus][]corev1.Taint{
-	corev1.ConditionFalse:   {{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}},
-	corev1.ConditionUnknown: {{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoSchedule}},
+	corev1.ConditionFalse: {{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}},
+	corev1.ConditionUnknown: {
+		{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoSchedule},
+		{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute},
+	},
+}
+
+func isConditionTaint(t corev1.Taint) bool {
+	return t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable
 }
 
 // report patches the Node's status, with its Ready condition and that one's taint.
@@ -170,9 +205,7 @@ func (m *Machine) report(ready corev1.ConditionStatus, status patch) {
 			if err != nil {
 				return err
 			}
-			node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-				return t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable
-			}), conditionTaints[ready]...)
+			node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, isConditionTaint), conditionTaints[ready]...)
 			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 			return err
 		})

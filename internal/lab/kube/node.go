@@ -14,7 +14,8 @@ import (
 )
 
 // AddIdleNodes adds Ready nodes of the usual size that have no machine and get
-// none of the tenant's pods. They cost nothing once they are there.
+// none of the tenant's pods. They cost nothing once they are there. They keep
+// no lease, so among real machines they do not stay Ready.
 func (t *Tenant) AddIdleNodes(ctx context.Context, n int) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(32)
@@ -35,7 +36,7 @@ func (t *Tenant) AddIdleNodes(ctx context.Context, n int) error {
 func (t *Tenant) node(spec MachineSpec) *corev1.Node {
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU: resource.MustParse("16"), corev1.ResourceMemory: resource.MustParse("64Gi"),
-		corev1.ResourceEphemeralStorage: resource.MustParse("80Gi"), corev1.ResourcePods: resource.MustParse("250"),
+		corev1.ResourceEphemeralStorage: resource.MustParse("80Gi"), corev1.ResourcePods: *resource.NewQuantity(int64(spec.maxPods()), resource.DecimalSI),
 	}
 	node := &corev1.Node{
 		ObjectMeta: t.meta(spec.Name),

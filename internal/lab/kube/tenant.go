@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"maps"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -63,14 +62,14 @@ func (t *Tenant) announce(run *Pod) {
 	}
 }
 
-// Close switches the tenant's kubelets off, and leaves its objects as they are:
+// Close switches the tenant's machines off, and leaves its objects as they are:
 // deleting them would cost the other tenants more than keeping them does.
 func (t *Tenant) Close() {
 	t.removeAdmission()
 	t.kubelet.mu.Lock()
 	defer t.kubelet.mu.Unlock()
 	t.listeners = nil
-	maps.DeleteFunc(t.kubelet.machines, func(_ string, m *Machine) bool { return m.tenant == t })
+	t.kubelet.drop(func(m *Machine) bool { return m.tenant == t })
 }
 
 // Remove closes the tenant and deletes its objects, for when their number would

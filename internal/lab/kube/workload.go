@@ -42,7 +42,9 @@ type Workload struct {
 	Grace time.Duration // default 30 s
 	Run   time.Duration // until a pod succeeds by itself; by default it never does
 
-	CPU string // each pod's request, as in "500m"; a node has 16
+	PreStop time.Duration // a hook that sleeps, in whole seconds and at most Grace
+
+	CPU string // each pod's request, as in "500m"; a simulated node has 16, and a real one the host's
 
 	// Either of these, a number or a percentage, adds a budget of the same name.
 	MinAvailable, MaxUnavailable string
@@ -97,6 +99,9 @@ func (t *Tenant) template(w Workload) corev1.PodTemplateSpec {
 	if w.Kind == Job || w.Kind == BarePods && w.Run > 0 {
 		pod.Spec.RestartPolicy = corev1.RestartPolicyNever
 	}
+	if w.PreStop > 0 {
+		pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: int64(w.PreStop.Seconds())}}}
+	}
 	if w.CPU != "" {
 		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(w.CPU)}
 	}
@@ -122,6 +127,7 @@ func (t *Tenant) template(w Workload) corev1.PodTemplateSpec {
 	if w.EditPod != nil {
 		w.EditPod(&pod)
 	}
+	t.makeRunnable(&pod)
 	return pod
 }
 
@@ -214,7 +220,7 @@ func (t *Tenant) count(w Workload) (pods, machines int) {
 		}
 		machines++
 		for _, p := range m.pods {
-			if p.running() && p.run.Workload == w.Name && p.pod.Status.Phase == corev1.PodRunning {
+			if p.running() && p.run.Workload == w.Name && p.started() {
 				pods++
 			}
 		}

@@ -1,28 +1,43 @@
 // Package labtest gives each test of a package a Lab of its own, on one control
-// plane that they all share.
+// plane that they all share. With the flag -real, its nodes are real.
 package labtest
 
 import (
 	"cmp"
 	"context"
+	"flag"
 	"sync"
 	"testing"
 	"time"
 
 	"lastcall/internal/lab"
 	"lastcall/internal/lab/kube"
+	"lastcall/internal/lab/realnode"
 )
 
 var (
+	realNodes = flag.Bool("real", false, "use real nodes; needs root and `make real-nodes`")
+
 	started *kube.ControlPlane
 	shared  = sync.OnceValues(func() (_ *kube.ControlPlane, err error) {
-		started, err = lab.StartControlPlane(context.Background())
+		if Real() {
+			started, err = lab.StartRealControlPlane(context.Background(), 20*time.Second)
+		} else {
+			started, err = lab.StartControlPlane(context.Background())
+		}
 		return started, err
 	})
 )
 
+// Real reports whether the tests run on real nodes.
+func Real() bool { return *realNodes }
+
 // Main is the package's TestMain. It removes the control plane after the tests.
 func Main(m *testing.M) {
+	flag.Parse()
+	if Real() {
+		realnode.Isolate()
+	}
 	m.Run()
 	if started != nil {
 		started.Close()
