@@ -179,7 +179,7 @@ func checkFleet(t *testing.T, f *fleet.Fleet) {
 	}
 	for id, member := range groups[0].Members {
 		i := must(f.Lookup(ctx, id, ""))
-		if !i.Ours() || i.Cluster != "prod" || i.Group != "pool" || i.State != "running" || i.PrivateDNS == "" || i.Zone == "" || member != (fleet.Member{State: fleet.InService, Weight: 1}) {
+		if !i.Ours() || i.Cluster != "prod" || i.Group != "pool" || i.State != "running" || i.PrivateDNS == "" || i.Zone == "" || member != (fleet.Member{Group: "pool", State: fleet.InService, Weight: 1}) {
 			t.Errorf("instance: %+v as %+v", i, member)
 		}
 		if n, interrupted, err := f.Interruption(ctx, id); interrupted || err != nil {
