@@ -19,6 +19,7 @@ var autoscalingOperations = map[string]operation{
 	"DescribeScalingActivities":      {run: onGroup(describeActivities)},
 	"RecordLifecycleActionHeartbeat": {onGroup(recordHeartbeat), groupScope},
 	"CompleteLifecycleAction":        {onGroup(completeAction), groupScope},
+	"DetachInstances":                {onGroup(detachInstances), groupScope},
 	"PutLifecycleHook":               {onGroup(putHook), groupScope},
 	"DeleteLifecycleHook":            {onGroup(deleteHook), groupScope},
 }
@@ -80,7 +81,8 @@ func describeGroups(c *Cloud, r *request) (object, error) {
 func (c *Cloud) renderGroup(g *group, withInstances bool) object {
 	o := object{
 		"AutoScalingGroupName": g.Name, "AutoScalingGroupARN": g.arn, "CreatedTime": g.created, "HealthCheckType": "EC2",
-		"MinSize": 0, "MaxSize": max(g.Desired, len(g.members)), "DesiredCapacity": g.Desired, "Tags": tagList(g.Tags, "Key", "Value"),
+		"MinSize": 0, "MaxSize": cmp.Or(g.MaxSize, 1000), "DesiredCapacity": g.Desired, "Tags": tagList(g.Tags, "Key", "Value"),
+		"CapacityRebalance": g.CapacityRebalance, "SuspendedProcesses": each(g.Suspended, func(name string) object { return object{"ProcessName": name} }),
 	}
 	var names, arns []any
 	for _, name := range g.Balancers {
@@ -154,12 +156,14 @@ func describeHooks(_ *Cloud, r *request, g *group) (object, error) {
 func describeActivities(_ *Cloud, r *request, g *group) (object, error) {
 	all := append(filter(g.activities, func(a *activity) bool { return !a.end.IsZero() }), filter(g.activities, func(a *activity) bool { return a.end.IsZero() })...)
 	slices.Reverse(all)
-	return page(r, records(100, 100), "Activities", all, func(a *activity) object {
-		return object{
-			"ActivityId": a.id, "AutoScalingGroupName": g.Name, "Description": a.description, "StatusCode": a.status,
-			"StartTime": a.start, "EndTime": a.end, "Cause": "At " + a.start.UTC().Format(time.RFC3339) + " a user request changed the group.",
-		}
-	})
+	return page(r, records(100, 100), "Activities", all, g.renderActivity)
+}
+
+func (g *group) renderActivity(a *activity) object {
+	return object{
+		"ActivityId": a.id, "AutoScalingGroupName": g.Name, "Description": a.description, "StatusCode": a.status,
+		"StartTime": a.start, "EndTime": a.end, "Cause": "At " + a.start.UTC().Format(time.RFC3339) + " a user request changed the group.",
+	}
 }
 
 func (c *Cloud) waitingAction(r *request, g *group) (*action, error) {

@@ -16,8 +16,8 @@ const (
 	placePool  = "WarmPool"
 )
 
-// Group is an Auto Scaling group. It never scales by itself, and its tags do
-// not spread to its instances.
+// Group is an Auto Scaling group. It scales by itself only after
+// [Cloud.AutoLaunch], and its tags do not spread to its instances.
 type Group struct {
 	Name      string
 	Tags      map[string]string
@@ -29,6 +29,10 @@ type Group struct {
 
 	// Proceed is how long a machine runs on in Terminating:Proceed, after its hooks.
 	Proceed time.Duration
+
+	MaxSize           int      // bounds [Cloud.ScaleOut]; zero for no bound
+	Suspended         []string // processes; only Launch has an effect
+	CapacityRebalance bool
 }
 
 type group struct {
@@ -37,6 +41,8 @@ type group struct {
 	created    time.Time
 	members    []*Instance
 	activities []*activity
+	scaling    *Scaling
+	launching  int // launches that wait out their delay
 }
 
 type activity struct {
@@ -49,6 +55,7 @@ func (g *group) gone() bool { return g.Deleting && len(g.members) == 0 }
 
 func (g Group) clone() Group {
 	g.Tags, g.Hooks, g.Balancers = cloneTags(g.Tags), slices.Clone(g.Hooks), slices.Clone(g.Balancers)
+	g.Suspended = slices.Clone(g.Suspended)
 	return g
 }
 
@@ -78,7 +85,9 @@ func (c *Cloud) Group(name string) Group {
 // UpdateGroup edits a group silently. The edit must not call the Cloud.
 func (c *Cloud) UpdateGroup(name string, edit func(*Group)) {
 	defer c.lock()()
-	edit(&c.groups.must(name).Group)
+	g := c.groups.must(name)
+	edit(&g.Group)
+	c.fill(g)
 }
 
 // DeleteGroup scales every instance in. The API lists the group until they have left.
@@ -235,6 +244,7 @@ func (c *Cloud) enter(i *Instance, state, origin, destination, description strin
 				c.balancers.must(name).register(i.ID)
 			}
 			m.activity.finish("Successful")
+			c.retireOne(g)
 		}
 	}
 	c.after(c.opts.Transition, func() {

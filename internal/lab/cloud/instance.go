@@ -48,6 +48,8 @@ type Instance struct {
 	Lifecycle   string // its state in the group, such as Terminating:Wait
 	SpotStatus  string // its spot request's status code
 	SpotUpdated time.Time
+
+	atRisk bool // Capacity Rebalancing is replacing it
 }
 
 // Change is an instance just after its state changed, or as it reboots.
@@ -181,6 +183,7 @@ func (c *Cloud) InterruptSpot(id, action string, left time.Duration) time.Time {
 	i.SpotStatus, i.SpotUpdated = marked, issued
 	c.emit("aws.ec2", "EC2 Spot Instance Interruption Warning", issued,
 		[]string{"arn:aws:ec2:" + i.Zone + ":instance/" + id}, object{"instance-id": id, "instance-action": action})
+	c.rebalance(i, true)
 	c.after(time.Until(deadline), func() {
 		i.SpotStatus, i.SpotUpdated = final, deadline
 		if action == SpotTerminate {
@@ -215,10 +218,11 @@ func backdate(left time.Duration) (issued, deadline time.Time) {
 	return deadline.Add(-noticePeriod), deadline
 }
 
-// RecommendRebalance emits the recommendation, which changes nothing else.
+// RecommendRebalance emits the recommendation, which only Capacity Rebalancing acts on.
 func (c *Cloud) RecommendRebalance(id string) {
 	defer c.lock()()
 	c.emitAbout(c.instances.must(id), "EC2 Instance Rebalance Recommendation", time.Now(), object{})
+	c.rebalance(c.instances.must(id), false)
 }
 
 func (c *Cloud) boot(i *Instance) {
@@ -259,6 +263,7 @@ func (c *Cloud) pass(i *Instance, through, to string) {
 
 func (c *Cloud) setState(i *Instance, state string) {
 	i.State = state
+	c.checkHealth(i)
 	c.notify(Change{Instance: i.snapshot()})
 	c.emitAbout(i, "EC2 Instance State-change Notification", time.Now(), object{"state": state})
 }
