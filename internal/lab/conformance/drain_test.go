@@ -47,7 +47,7 @@ func TestAHookIsHeldUntilTheProcessesHaveExited(t *testing.T) {
 
 func TestRequestsThroughAServiceDuringADrain(t *testing.T) {
 	if !labtest.Real() {
-		t.Skip("only real nodes serve requests: see make test-real")
+		t.Skip("only real nodes serve requests: see make test-real") //nolint:forbidigo // A flag decides, and CI runs with it too.
 	}
 	t.Parallel()
 	for replaceFirst, loses := range map[string]bool{"true": false, "false": true} {
