@@ -24,7 +24,6 @@ linters:
       forbid:
         - pattern: ^(t|b|f|tb)\.Skip(f|Now)?$
           msg: A test fails if it cannot run. Give one that needs more than make test has a build tag, and a target that CI runs.
-  settings:
     # Imports run down the table in docs/development.md.
     depguard:
       rules:
