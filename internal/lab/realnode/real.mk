@@ -15,4 +15,4 @@ $(REAL)/pod: FORCE
 real-nodes: needs-root $(REAL)/usr/bin/kubelet $(REAL)/pod $(addprefix $(BIN)/,drainer etcd kube-apiserver)
 
 test-real: real-nodes ## Run the kubelet's cases and some drains on real nodes (needs root)
-	go test -count 1 -parallel 6 ./internal/lab/conformance -real
+	go test -tags real -count 1 -parallel 6 ./internal/lab/conformance -real
