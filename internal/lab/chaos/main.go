@@ -72,6 +72,7 @@ func run(r runner, scenarios []scenario) error {
 	fmt.Printf("Running %d scenarios, each of a minute or two, from seed %d on...\n", len(scenarios), scenarios[0].seed)
 	err := r.runAll(ctx, scenarios, func(o outcome) {
 		if fmt.Println(o); o.void() {
+			explain(o)
 			return
 		}
 		for what, n := range o.tally {
