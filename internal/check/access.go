@@ -47,7 +47,7 @@ var (
 		rights("", "namespaces", "list"),
 	)
 	// laterRights are not in the first release's role, with which a drain still works.
-	laterRights   = rights("", "services", "list")
+	laterRights   = slices.Concat(rights("batch", "jobs", "get"), rights("", "services", "list"))
 	patchPods     = rights("", "pods", "patch")
 	replaceRights = slices.Concat(patchPods, rights("apps", "replicasets", "get"), rights("apps", "deployments", "get"))
 )
@@ -168,13 +168,6 @@ func (s Stack) identityFix(c connection) (fix, line string) {
 func (r *run) inspectBindings(ctx context.Context, client *cluster.Client, asking map[string]bool) {
 	var reviews errgroup.Group
 	reviews.SetLimit(reviewCalls)
-	reviews.Go(func() error {
-		lacking, err := retryCall(ctx, func() ([]string, error) { return denied(ctx, client, "", patchPods) })
-		if err == nil && len(lacking) == 0 {
-			r.add(client.Name, boundEverywhere(client.Name))
-		}
-		return err
-	})
 	for namespace := range asking {
 		reviews.Go(func() error {
 			lacking, err := retryCall(ctx, func() ([]string, error) { return denied(ctx, client, namespace, replaceRights) })
@@ -187,20 +180,11 @@ func (r *run) inspectBindings(ctx context.Context, client *cluster.Client, askin
 	r.unchecked(ctx, client.Name, "role bindings", reviews.Wait())
 }
 
-func boundEverywhere(name string) Finding {
-	return Finding{
-		Severity: Warning, Rule: "replace-role-everywhere", Subject: "cluster " + name,
-		Problem: "The function may patch pods in every namespace, and so change any pod's image.",
-		Fix:     "Bind " + replaceRole + " only in the namespaces that opt in. Delete the ClusterRoleBinding, or the access policy, that grants this.",
-		Command: "kubectl get clusterrolebindings --output=wide | grep lastcall",
-	}
-}
-
 func unbound(namespace string, lacking []string) Finding {
 	return Finding{
 		Severity: Warning, Rule: "replace-role-missing", Subject: "namespace " + namespace,
 		Problem: "It or its pods ask for replacement first, but get an ordinary drain: there the function may not " + strings.Join(lacking, ", ") + ".",
-		Fix:     "Bind the role " + replaceRole + " in that namespace.",
+		Fix:     "Apply the rbac.yaml of this version, or bind the role " + replaceRole + " in that namespace.",
 		Command: command("kubectl", "--namespace="+namespace, "create", "rolebinding", replaceRole, "--clusterrole="+replaceRole, "--group=lastcall"),
 	}
 }

@@ -129,6 +129,9 @@ func (r *run) inspect(ctx context.Context, name string) Cluster {
 	defer end(nil)
 	trace.Annotate(ctx, "cluster", name)
 	client, result := r.connect(ctx, name)
+	if result.Access == signedIn {
+		r.inspectConfinement(ctx, client)
+	}
 	if r.scheduled {
 		return result
 	}

@@ -177,6 +177,13 @@ func (r Resource[T]) Patch(ctx context.Context, c *Client, item T, patch []byte)
 		SetHeader("Content-Type", string(types.MergePatchType)).Body(patch)))
 }
 
+// TryPatch is Patch as a dry run, which admission sees as a real write.
+func (r Resource[T]) TryPatch(ctx context.Context, c *Client, item T, patch []byte) error {
+	_, err := c.write(ctx, r.request(c, http.MethodPatch, item.GetNamespace()).Name(item.GetName()).Param("dryRun", metav1.DryRunAll).
+		SetHeader("Content-Type", string(types.MergePatchType)).Body(patch))
+	return err
+}
+
 // IsAdmission reports whether a webhook or an admission policy turned a write
 // down, or a webhook that must be asked could not be. Those choose their own
 // status code, so only the API server's wording tells.

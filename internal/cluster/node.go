@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -15,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 )
@@ -140,9 +138,7 @@ func (c *Client) UpdateNode(ctx context.Context, was, changed *corev1.Node) (*co
 
 // TryUpdateNode is UpdateNode as a dry run, which admission sees as a real write.
 func (c *Client) TryUpdateNode(ctx context.Context, was, changed *corev1.Node) error {
-	_, err := c.write(ctx, Nodes.request(c, http.MethodPatch, "").Name(was.Name).Param("dryRun", metav1.DryRunAll).
-		SetHeader("Content-Type", string(types.MergePatchType)).Body(nodePatch(was, changed)))
-	return err
+	return Nodes.TryPatch(ctx, c, was, nodePatch(was, changed))
 }
 
 // IsDenied reports whether an admission webhook or policy has refused a write.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os/exec"
 	"path"
 	"slices"
 	"strconv"
@@ -96,7 +95,7 @@ func TestTheCheckPassesASoundSetUp(t *testing.T) {
 		t.Errorf("the scheduled check answered %+v after %v", scheduled, l.Cloud.Calls("*"))
 	}
 	for _, r := range l.Proxy.Requests() {
-		if r.Resource != "selfsubjectaccessreviews" {
+		if r.Resource != "selfsubjectaccessreviews" && (r.Resource != "pods" || r.Writes()) {
 			t.Errorf("the scheduled check asked to %s", r)
 		}
 	}
@@ -188,22 +187,29 @@ func TestNoAlarmForALostCallANewClusterOrAWarning(t *testing.T) {
 	}
 }
 
-func TestTheChecksCommandBindsTheRoleForReplacementFirst(t *testing.T) {
-	l, node := start(t, lab.Options{}, lab.NodeSpec{})
-	signInAs(l, "lastcall", l.Namespace)
-	l.Run(kube.Workload{Name: "web", On: node.Name, MinAvailable: "1", Annotations: map[string]string{"lastcall/replace-first": "true"}})
-	unbound := "replace-role-missing: namespace " + l.Namespace
-	_, findings := runCheck(t, l, fullCheck)
-	wantFindings(t, findings, unbound)
-
-	fix := exec.Command("/bin/sh", "-c", findings[unbound].Field("command"))
-	fix.Env = []string{"PATH=" + lab.Program(""), "KUBECONFIG=" + l.Kubeconfig("operator"), "HOME=" + t.TempDir()}
-	if out, err := fix.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v", out, err)
+func TestTheCheckSaysWhatTheReleasedRolesLack(t *testing.T) {
+	l, node := start(t, lab.Options{ReleasedRBAC: true}, lab.NodeSpec{})
+	l.Run(kube.Workload{Name: "web", On: node.Name, Annotations: map[string]string{"lastcall/replace-first": "true"}})
+	result, findings := runCheck(t, l, fullCheck)
+	wantFindings(t, findings, "old-rbac: cluster demo", "replace-role-missing: namespace "+l.Namespace)
+	if problem := findings["old-rbac: cluster demo"].Field("reason"); result.Errors > 0 || !strings.Contains(problem, "get jobs") || !strings.Contains(problem, "patch pods") {
+		t.Errorf("%d errors, and %q", result.Errors, problem)
 	}
-	l.Await("no finding", func() bool { _, findings = runCheck(t, l, fullCheck); return len(findings) == 0 })
 
-	// The subject is a group of this test's own, so that no other gains the right.
+	l.AllowReplacing()
+	l.Await("one finding", func() bool { _, findings = runCheck(t, l, fullCheck); return len(findings) == 1 })
+	wantFindings(t, findings, "old-rbac: cluster demo")
+}
+
+func TestTheCheckFailsOnTheRightToPatchPodsWithoutThePolicy(t *testing.T) {
+	l, node := start(t, lab.Options{}, lab.NodeSpec{})
+	l.Run(kube.Workload{Name: "web", On: node.Name})
+	_, findings := runCheck(t, l, fullCheck)
+	wantFindings(t, findings)
+
+	// The subject is a group of this test's own, which the policy does not name.
+	l = labtest.New(t, lab.Options{})
+	signInAs(l, "lastcall-released", l.Namespace)
 	everywhere := &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: l.Namespace}, Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: l.Namespace}},
 		RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "lastcall-replace-first"},
@@ -211,8 +217,14 @@ func TestTheChecksCommandBindsTheRoleForReplacementFirst(t *testing.T) {
 	if _, err := l.Client.RbacV1().ClusterRoleBindings().Create(t.Context(), everywhere, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	l.Await("a finding", func() bool { _, findings = runCheck(t, l, fullCheck); return len(findings) > 0 })
-	wantFindings(t, findings, "replace-role-everywhere: cluster demo")
+	l.Await("a finding", func() bool { _, findings = runCheck(t, l, scheduledCheck); return len(findings) > 0 })
+	wantFindings(t, findings, "unconfined: cluster demo")
+	if got := checkFailures(l); got[len(got)-1] != 1.0 {
+		t.Errorf("CheckFailures has the values %v, want 1 last", got)
+	}
+	if slices.ContainsFunc(l.Proxy.Requests(), func(r kube.Request) bool { return r.Resource == "pods" && r.Writes() }) {
+		t.Error("the check wrote to a pod")
+	}
 }
 
 func TestTheCheckReportsWhatAWSWillNotTell(t *testing.T) {
@@ -273,8 +285,8 @@ func TestTheCheckOfALargeFleetIsShortAndFrugal(t *testing.T) {
 
 	in, calls := l.Function.Invocations()[0], len(l.Cloud.Calls("*"))
 	t.Logf("%d bytes, %d AWS calls, %d MiB, %s", len(in.Result), calls, in.RSS>>20, in.Ended.Sub(in.Started))
-	// Each cluster also has its grace periods and the role bound everywhere, and the stack its concurrency.
-	if result.Errors != largeClusters*largeGroups || result.Warnings != largeClusters*(largeBudgets+2)+1 {
+	// Each cluster also has its grace periods and no admission policy, and the stack its concurrency.
+	if result.Errors != largeClusters*(largeGroups+1) || result.Warnings != largeClusters*(largeBudgets+1)+1 {
 		t.Errorf("found %d errors and %d warnings", result.Errors, result.Warnings)
 	}
 	if len(in.Result) > 20<<10 || calls > largeClusters*(largeGroups+4) || in.RSS>>20 > int64(l.Stack.Function.MemoryMB)/2 {

@@ -149,7 +149,7 @@ func TestReplacementIsDeclinedWhereTwoCopiesAreUnsafe(t *testing.T) {
 }
 
 func TestWithoutItsRoleTheDrainIsAnOrdinaryOne(t *testing.T) {
-	l, node := start(t, lab.Options{}, lab.NodeSpec{Spot: true})
+	l, node := start(t, lab.Options{ReleasedRBAC: true}, lab.NodeSpec{Spot: true})
 	l.Run(kube.Workload{Name: "web", On: node.Name, Annotations: optIn})
 	l.Cloud.InterruptSpot(node.ID, cloud.SpotTerminate, 0)
 	if pods := awaitOutcome(l, node, report.Drained).Pods; pods.Evicted != 1 || !strings.Contains(fmt.Sprint(pods.Notes), "does not bind the role") {

@@ -47,7 +47,7 @@ func (l *Lab) addCluster(name string, plane *kube.ControlPlane) (*Cluster, error
 		endpoint = c.Proxy.URL
 	}
 	l.Cloud.AddCluster(cloud.Cluster{
-		Name: name, Endpoint: endpoint, CA: plane.CA, Access: map[string][]string{l.Role.Role: {"lastcall"}},
+		Name: name, Endpoint: endpoint, CA: plane.CA, Access: map[string][]string{l.Role.Role: {l.group()}},
 	})
 	l.onClose(plane.Trust(c.authenticate))
 	return c, nil

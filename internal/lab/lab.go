@@ -40,6 +40,10 @@ type Options struct {
 	// itself and sees the nodes of every Lab.
 	Direct bool
 
+	// ReleasedRBAC gives the function the rights of commit ff3904b's rbac.yaml: no
+	// admission policy, and no patching of pods before AllowReplacing.
+	ReleasedRBAC bool
+
 	Binary      string          // default $LAB_FUNCTION, or .build/bin/drainer
 	Emulator    bool            // run it under aws-lambda-rie
 	Timeout     time.Duration   // default the template's
@@ -105,7 +109,7 @@ func StartRealControlPlane(ctx context.Context, monitorGrace time.Duration) (*ku
 }
 
 func planeConfig() kube.Config {
-	return kube.Config{Bin: Program(""), Manifests: []string{Path("functions", "drainer", "rbac.yaml")}}
+	return kube.Config{Bin: Program(""), Manifests: []string{Path("functions", "drainer", "rbac.yaml"), Path("internal", "lab", "released-rbac.yaml")}}
 }
 
 // Start deploys a Lab whose first cluster is on plane. When ctx ends, so do the
