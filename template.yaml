@@ -290,6 +290,12 @@ Parameters:
     Default: ""
     AllowedPattern: '^(sg-[0-9a-f]+(,sg-[0-9a-f]+)*)?$'
     ConstraintDescription: must be security group IDs separated by commas alone
+  RoleName:
+    Description: A name for the function's role, unique in the account; empty makes one up
+    Type: String
+    Default: ""
+    AllowedPattern: '^[\w+=,.@-]{0,64}$'
+    ConstraintDescription: must be the name of an IAM role
   PermissionsBoundary:
     Description: The ARN of a permissions boundary for the function's role
     Type: String
@@ -323,7 +329,7 @@ Parameters:
     Default: "true"
     AllowedValues: ["true", "false"]
   AlarmTopic:
-    Description: The ARN of an SNS topic that hears of the alarms
+    Description: The ARN of an SNS topic that hears when an alarm goes off or recovers
     Type: String
     Default: ""
     AllowedPattern: '^(arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+)?$'
@@ -337,6 +343,7 @@ Rules:
           - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
           - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
 
+# The Terraform module reads these, the rules, the policies and the alarms. Keep a condition on one line.
 Conditions:
   AllGroups: !Equals [!Ref GroupPrefixes, ""]
   AddsHooks: !Equals [!Ref AddHooks, "true"]
@@ -350,9 +357,12 @@ Conditions:
   ReadsWebhookURL: !Not [!Equals [!Ref WebhookURLFrom, ""]]
   ReadsWebhookTemplate: !Not [!Equals [!Ref WebhookTemplateFrom, ""]]
   InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+  NamesRole: !Not [!Equals [!Ref RoleName, ""]]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   HasAccessEntry: !Not [!Equals [!Ref AccessEntryCluster, ""]]
-  HasTracing: !Equals [!Ref EnableTracing, "true"]
+  # Lambda has no X-Ray in China. Only the commercial regions are known to take RecursiveLoop.
+  HasTracing: !And [!Equals [!Ref EnableTracing, "true"], !Not [!Equals [!Ref AWS::Partition, aws-cn]]]
+  DetectsLoops: !Equals [!Ref AWS::Partition, aws]
   HasDashboard: !Equals [!Ref EnableDashboard, "true"]
   HasAlarms: !Equals [!Ref EnableAlarms, "true"]
   HasMetricAlarms: !And [!Condition HasAlarms, !Equals [!Ref EmitMetrics, "true"]]
@@ -378,7 +388,7 @@ Resources:
       Role: !GetAtt Role.Arn
       Tracing: !If [HasTracing, Active, PassThrough]
       # A long drain hands itself on more often than loop detection allows.
-      RecursiveLoop: Allow
+      RecursiveLoop: !If [DetectsLoops, Allow, !Ref AWS::NoValue]
       LoggingConfig:
         LogGroup: !Ref Logs
         LogFormat: Text # The function writes its own JSON.
@@ -556,6 +566,7 @@ Resources:
     Type: AWS::IAM::Role
     Properties:
       Description: What Lastcall may do in AWS
+      RoleName: !If [NamesRole, !Ref RoleName, !Ref AWS::NoValue]
       PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
@@ -644,14 +655,19 @@ Resources:
                   Action:
                     - ec2:AssignPrivateIpAddresses
                     - ec2:CreateNetworkInterface
-                    - ec2:DeleteNetworkInterface
-                    - ec2:DescribeNetworkInterfaces
                     - ec2:DescribeSubnets
                     - ec2:UnassignPrivateIpAddresses
                   Resource: "*"
                   Condition:
                     "Null": {lambda:SourceFunctionArn: "true"}
                 - !Ref AWS::NoValue
+              # Lambda deletes its interfaces up to 20 minutes after SubnetIds is cleared.
+              - Sid: LeaveVpc
+                Effect: Allow
+                Action: [ec2:DeleteNetworkInterface, ec2:DescribeNetworkInterfaces]
+                Resource: "*"
+                Condition:
+                  "Null": {lambda:SourceFunctionArn: "true"}
 
   AccessEntry:
     Type: AWS::EKS::AccessEntry
@@ -693,6 +709,18 @@ Resources:
 
   FailedEventsPolicy:
     Type: AWS::SQS::QueuePolicy
+    # SAM creates each rule before its permission. What a new rule fails to
+    # deliver in between must not reach the queue, and set off its alarm.
+    DependsOn:
+      - DrainerTerminateHookPermission
+      - DrainerLaunchHookPermission
+      - DrainerSpotPermission
+      - DrainerRebalancePermission
+      - DrainerReservationPermission
+      - DrainerStoppingPermission
+      - DrainerOffOrBackPermission
+      - DrainerHealthPermission
+      - DrainerShimPermission
     Properties:
       Queues: [!Ref FailedEvents]
       PolicyDocument:
@@ -761,6 +789,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-failed-events
       AlarmDescription: An event could not be delivered or handled. Read it in the queue, then purge the queue.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions: [{Name: QueueName, Value: !GetAtt FailedEvents.QueueName}]
@@ -778,6 +807,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-throttled
       AlarmDescription: Lambda is holding events back, so a spot warning may come too late. Raise the account's concurrency.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: AWS/Lambda
       MetricName: Throttles
       Dimensions: [{Name: FunctionName, Value: !Ref Drainer}]
@@ -795,6 +825,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-errors
       AlarmDescription: The function keeps meeting errors. Run the saved query "Errors and check findings".
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall
       MetricName: events_error_total
       Dimensions: [{Name: Function, Value: !Ref Drainer}]
@@ -813,6 +844,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-blocked-drain
       AlarmDescription: A drain has been blocked for over 15 minutes. The log lines "pod blocked" name the budget.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall
       MetricName: BlockedDrains
       Dimensions: [{Name: Function, Value: !Ref Drainer}]
@@ -830,6 +862,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-pods-left-behind
       AlarmDescription: Time ran out with pods still on a node. The log lines "pod left behind" say why.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall
       MetricName: PodsLeftBehind
       Dimensions: [{Name: Function, Value: !Ref Drainer}]
@@ -847,6 +880,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-cluster-unreachable
       AlarmDescription: The function cannot enter a cluster. Send it events/check.json to learn why.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall
       MetricName: ClusterUnreachable
       Dimensions: [{Name: Function, Value: !Ref Drainer}]
@@ -865,15 +899,24 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-sweep-stopped
       AlarmDescription: No sweep has run for ten minutes, so lost events stay lost. Check the sweep's rule and the logs.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
-      Namespace: Lastcall
-      MetricName: Sweeps
-      Dimensions: [{Name: Function, Value: !Ref Drainer}]
-      Statistic: Sum
-      Period: 300
-      EvaluationPeriods: 2
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      # A minute counts as missed only after a sweep, so a new stack is quiet. Once
+      # the last sweep is out of sight there is no data, and the alarm stays on.
+      Metrics:
+        - Id: sweeps
+          ReturnData: false
+          MetricStat:
+            Metric: {Namespace: Lastcall, MetricName: Sweeps, Dimensions: [{Name: Function, Value: !Ref Drainer}]}
+            Stat: Sum
+            Period: 60
+        - Id: since_first
+          ReturnData: true
+          Expression: IF(FILL(sweeps, REPEAT), FILL(sweeps, 0))
+      EvaluationPeriods: 15
+      DatapointsToAlarm: 10
       ComparisonOperator: LessThanThreshold
       Threshold: 1
-      TreatMissingData: breaching
+      TreatMissingData: ignore
 
   CheckAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -882,6 +925,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-check
       AlarmDescription: The hourly check found a broken set-up. The log lines "check finding" say how to fix it.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall
       MetricName: CheckFailures
       Dimensions: [{Name: Function, Value: !Ref Drainer}]
@@ -933,6 +977,10 @@ Resources:
         ]}
 
 Outputs:
+  # sam build cannot change a template. make dist writes the release's version here.
+  Version:
+    Description: The function's version
+    Value: built from source; lastcall version names the commit
   FunctionName:
     Description: The function
     Value: !Ref Drainer

@@ -170,14 +170,22 @@ func emitted(t *testing.T, l *lab.Lab) map[string]float64 {
 // spelt as by emitted.
 func watched(t *testing.T, l *lab.Lab) (alarms, graphs []string) {
 	t.Helper()
+	type metric struct {
+		Namespace, MetricName string
+		Dimensions            []struct{ Name, Value string }
+	}
 	type dashboard struct {
 		Widgets []struct{ Properties struct{ Metrics [][]any } }
 	}
 	for _, resource := range l.Stack.Resources {
 		p := decode[struct {
-			Namespace, MetricName, DashboardBody string
-			Dimensions                           []struct{ Name, Value string }
+			metric
+			DashboardBody string
+			Metrics       []struct{ MetricStat struct{ Metric metric } }
 		}](t, resource.Properties)
+		if len(p.Metrics) > 0 {
+			p.metric = p.Metrics[0].MetricStat.Metric
+		}
 		if p.Namespace == "Lastcall" {
 			series := p.MetricName
 			for _, d := range p.Dimensions {

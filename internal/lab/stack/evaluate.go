@@ -174,8 +174,8 @@ func (e *evaluator) attribute(id, attribute string) string {
 	properties, _ := r.Properties.value.(map[string]any)
 	name := e.in.Name + "-" + id // CloudFormation would add a random suffix.
 	for _, key := range []string{"FunctionName", "LogGroupName", "RoleName", "ManagedPolicyName", "QueueName"} {
-		if given, ok := properties[key]; ok {
-			name = e.text(given)
+		if given, ok := e.eval(properties[key]).(string); ok {
+			name = given
 		}
 	}
 	arn := func(service, region, resource string) string {

@@ -64,7 +64,7 @@ type Schedule struct {
 	Input json.RawMessage
 }
 
-// Resource has its properties as JSON, in which every scalar is a string.
+// Resource has its properties as JSON, in which every number is a string.
 type Resource struct {
 	Type       string
 	Properties json.RawMessage

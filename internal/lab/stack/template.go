@@ -25,6 +25,7 @@ type Template struct {
 	Resources map[string]struct {
 		Type       string     `yaml:"Type"`
 		Condition  string     `yaml:"Condition"`
+		DependsOn  []string   `yaml:"DependsOn"`
 		Properties expression `yaml:"Properties"`
 	} `yaml:"Resources"`
 	Outputs map[string]struct {
@@ -101,7 +102,7 @@ func (p Parameter) check(value string) error {
 	return nil
 }
 
-// An expression is a string, a call, or a []any or map[string]any of them.
+// An expression is a string, a bool, a call, or a []any or map[string]any of them.
 type expression struct{ value any }
 
 // A call is an intrinsic function, which the template writes as a tag: !Ref.
@@ -130,6 +131,9 @@ func parse(n *yaml.Node) any {
 			object[pair[0].Value] = parse(pair[1])
 		}
 		value = object
+	}
+	if n.Tag == "!!bool" {
+		return n.Value == "true"
 	}
 	if strings.HasPrefix(n.Tag, "!!") {
 		return value

@@ -177,6 +177,7 @@ func TestRightsComeOnlyWithTheirFeature(t *testing.T) {
 		{"secretsmanager:GetSecretValue", "WebhookTemplateFrom=" + secret, secret},
 		{"ec2:CreateNetworkInterface", "", ""},
 		{"ec2:CreateNetworkInterface", "SubnetIds=subnet-1,subnet-2 SecurityGroupIds=sg-1", "*"},
+		{"ec2:DeleteNetworkInterface", "", "*"},
 		{"xray:PutTraceSegments", "EnableTracing=false", ""},
 	} {
 		if got := allowed(t, deploy(t, strings.Fields(tc.parameters)...), tc.action); got != tc.want {
