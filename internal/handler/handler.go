@@ -75,10 +75,9 @@ func (h *Handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 
 func (h *Handler) route(ctx context.Context, payload []byte) (any, error) {
 	event, err := notice.Parse(payload, time.Now())
-	if err == nil {
-		err = h.checkOrigin(ctx, event)
-	}
-	switch {
+	switch foreign := h.checkOrigin(ctx, event); {
+	case foreign != nil:
+		return h.report.Foreign(ctx, foreign), nil
 	case err != nil:
 		return h.report.Unusable(ctx, err), nil
 	case event.Command == notice.SweepCommand:

@@ -1,9 +1,11 @@
 package handler
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"os"
+	"strings"
 	"testing"
 
 	"lastcall/internal/dryrun"
@@ -49,5 +51,26 @@ func TestDryRunRefusesWritesAtTheEdge(t *testing.T) {
 	}
 	if err := h.resume(t.Context(), notice.Handover("i-1", nil)); !errors.Is(err, dryrun.ErrWrite) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnotherRegionsHealthEventIsIgnoredQuietly(t *testing.T) {
+	for name, value := range map[string]string{
+		"AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "us-west-2", "AWS_ENDPOINT_URL": "http://127.0.0.1:1", "CLUSTER_NAMES": "demo",
+	} {
+		t.Setenv(name, value)
+	}
+	var out bytes.Buffer
+	h, err := New(t.Context(), os.Environ(), &out)
+	if err != nil {
+		t.Fatal(err)
+	}
+	event, err := os.ReadFile("../../events/retirement.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	answer, err := h.Invoke(t.Context(), bytes.Replace(event, []byte(`"region": "us-east-1"`), []byte(`"region": "us-west-2"`), 1))
+	if err != nil || !strings.Contains(string(answer), "this stack serves us-west-2") || strings.Contains(out.String(), "error") {
+		t.Errorf("got %s, %v, and these logs and metrics: %s", answer, err, &out)
 	}
 }

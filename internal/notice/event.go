@@ -87,7 +87,7 @@ func Parse(payload []byte, now time.Time) (Event, error) {
 	}
 	notices, err := read(&env)
 	if err != nil {
-		return Event{}, fmt.Errorf("%.64s: %w", env.Type, err)
+		return Event{Account: env.Account, Region: env.Region}, fmt.Errorf("%.64s: %w", env.Type, err)
 	}
 	for i := range notices {
 		n := &notices[i]

@@ -71,6 +71,12 @@ func (r *Reporter) Unusable(ctx context.Context, why error) Result {
 	return Result{Outcome: Ignored, Reason: why.Error()}
 }
 
+// Foreign reports an event of another region or account. It is no error: AWS Health sends such copies.
+func (r *Reporter) Foreign(ctx context.Context, why error) Result {
+	r.Log(ctx).Info("event ignored", KeyReason, why.Error())
+	return Result{Outcome: Ignored, Reason: why.Error()}
+}
+
 // Unreachable reports a cluster that cannot be entered.
 func (r *Reporter) Unreachable(log *slog.Logger, err error) {
 	log.Error("cluster unreachable", KeyError, err)
