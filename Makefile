@@ -1,6 +1,6 @@
 BIN := .build/bin
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-DRAINER_FLAGS := -tags lambda.norpc -ldflags '-s -w'
+DRAINER_FLAGS := -tags lambda.norpc -ldflags '-s -w -X lastcall/internal/version.Version=$(VERSION)'
 export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 
