@@ -31,6 +31,12 @@ type hold struct {
 func (a *actor) holds() (holds []hold) {
 	for _, action := range a.hooks() {
 		calm := slices.MaxFunc([]time.Time{action.Started, a.began.Add(faultsEnd + a.slack())}, time.Time.Compare)
+		limit := calm.Add(silence)
+		for _, pod := range a.residents() {
+			if pod.Told.After(calm) && pod.Told.Before(limit) { // The drain was still moving.
+				calm = pod.Told
+			}
+		}
 		h := hold{calm: calm, due: calm.Add(silence)}
 		if a.role.end != drained || !before(h.due, action.Ended) || h.due.After(time.Now()) {
 			continue
@@ -91,12 +97,12 @@ func (a *actor) eventExplains(ctx context.Context, h hold) (bool, error) {
 	}), nil
 }
 
-// resultsExplain is true too if no invocation returned during the hold.
+// resultsExplain is true too if no invocation returned while a reason was due.
 func (a *actor) resultsExplain(h hold) bool {
 	returned := false
 	for _, in := range a.Function.Invocations() {
 		var answer any
-		if in.Started.Before(h.calm) || json.Unmarshal(in.Result, &answer) != nil {
+		if in.Ended.Before(h.due) || json.Unmarshal(in.Result, &answer) != nil {
 			continue
 		}
 		for _, result := range resultsFor(a.ID, answer) {
