@@ -2,6 +2,7 @@ package main
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,13 +31,26 @@ type contender struct {
 }
 
 var (
-	withLastcall = contender{"Lastcall", func(t *trial) drainer { return lastcall{t} }}
-	withKubectl  = contender{"kubectl", readyKubectl}
-	withNTH      = contender{"NTH", readyNTH}
+	withLastcall   = contender{"Lastcall", func(t *trial) drainer { return lastcall{t} }}
+	withKubectl    = contender{"kubectl", readyKubectl}
+	withNTH        = contender{"NTH", readyNTH}
+	withBareClient = contender{"Bare client", readyBare}
+
+	drainers = []contender{withLastcall, withKubectl, withNTH}
 )
 
 func (b *bench) wants(c contender) bool {
-	return c.name == withLastcall.name || strings.Contains(b.peers, strings.ToLower(c.name)) && (c.name != withNTH.name || b.nth != "")
+	switch c.name {
+	case withKubectl.name:
+		return strings.Contains(b.peers, "kubectl")
+	case withNTH.name:
+		return strings.Contains(b.peers, "nth") && b.nth != ""
+	}
+	return true
+}
+
+func (b *bench) wanted(contenders ...contender) []contender {
+	return slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return !b.wants(c) })
 }
 
 func isStateChange(e cloud.Event) bool { return strings.Contains(e.DetailType, "State-change") }
@@ -62,8 +76,13 @@ type lastcall struct{ *trial }
 
 func (lastcall) drain(*lab.Node)                     {}
 func (l lastcall) released(node *lab.Node) time.Time { return l.hookCompleted(node) }
-func (l lastcall) idle(nodes []*lab.Node)            { l.AwaitIdle(len(nodes)) }
 func (l lastcall) requests() []kube.Request          { return l.Requests() }
+
+// idle asks the nodes first, because the function may rest while a drain waits.
+func (l lastcall) idle(nodes []*lab.Node) {
+	l.awaitEmpty(nodes)
+	l.AwaitIdle(1)
+}
 
 func (l lastcall) stop() (peak int64) {
 	for _, in := range l.Function.Invocations() {

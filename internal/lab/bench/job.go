@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -26,9 +27,9 @@ type job struct {
 	before, cause func(*fleet, *lab.Node) // for each node; only the events of cause are heard
 	event         string                  // the function hears a node's events that have this text
 	command       string                  // or is called with this; %s is the instance
-	invocations   int                     // for each node, if more than one
+	invocations   int                     // if more than one
 
-	outcome string // of the first invocation
+	outcome string // of the first invocation, if that is certain
 	drains  bool
 }
 
@@ -63,7 +64,7 @@ var jobs = []job{
 	{name: "running", title: "State change: running, of a new machine", node: inGroup, boot: true, cause: replay(`"running"`), event: `"running"`, outcome: "ignored"},
 	{name: "terminated", title: "State change: terminated, of a marked node", node: spot, pods: 30, before: announce, cause: terminate, event: `"terminated"`, outcome: "out-of-service"},
 	{name: "sweep-busy", title: "Sweep that finds all those nodes at hooks", node: inGroup, many: true, pods: 10, before: scaleIn, command: idleSweep.command, outcome: "swept", drains: true},
-	{name: "storm", title: "All those spot nodes reclaimed at once", node: spot, many: true, pods: 10, cause: reclaim, event: "Warning", outcome: "drained", drains: true},
+	{name: "storm", title: "All those spot nodes reclaimed at once", node: spot, many: true, pods: 10, cause: reclaim, event: "Warning", drains: true},
 }
 
 func reclaim(f *fleet, n *lab.Node)   { f.Cloud.InterruptSpot(n.ID, cloud.SpotTerminate, 0) }
@@ -151,13 +152,15 @@ func (f *fleet) perform(j job, nodes []*lab.Node) (sample, []lambda.Invocation) 
 		for _, node := range nodes {
 			j.cause(f, node)
 		}
-		f.AwaitIdle(earlier + len(nodes)*max(j.invocations, 1))
 	case len(nodes) == 1:
 		f.Function.Invoke(f.ctx, fmt.Appendf(nil, j.command, nodes[0].ID))
 	default:
 		f.Function.Invoke(f.ctx, []byte(j.command))
 	}
-	f.AwaitIdle(earlier + 1)
+	if j.drains {
+		f.awaitEmpty(nodes)
+	}
+	f.AwaitIdle(earlier + max(j.invocations, 1))
 
 	used, invocations := f.totals(), f.Function.Invocations()[earlier:]
 	for name := range used {
@@ -190,7 +193,7 @@ func (f *fleet) verify(j job, nodes []*lab.Node, answer []byte) {
 	}
 	require(len(undrained) == 0, "the sweep left nodes undrained: %.1500s", fmt.Sprint(undrained))
 	_, incomplete := result.Errors.([]any)
-	require(result.Outcome == j.outcome && !incomplete, "the outcome is not %s: %.1500s", j.outcome, answer)
+	require(result.Outcome == cmp.Or(j.outcome, result.Outcome) && !incomplete, "the outcome is not %s: %.1500s", j.outcome, answer)
 	if !j.drains {
 		return
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"os"
@@ -160,12 +159,10 @@ func (f *fleet) coldStart(cpu *share) sample {
 }
 
 func (f *fleet) coldDrain(cpu *share) sample {
-	ctx, cancel := context.WithCancel(f.ctx)
-	defer cancel()
 	defer f.reset()
 	cpu.recycle(f.Function)
 	nodes := f.prepare(termination)
-	cordoned := f.watchCordons(ctx, nodes)
+	cordoned := f.watchCordons(nodes)
 	used, invocations := f.perform(termination, nodes)
 	start := cpu.started()
 	invocations[0].Started = start

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
@@ -53,11 +52,9 @@ func (b *bench) shim() {
 }
 
 func (t *trial) throughShim(node *lab.Node, env ...string) sample {
-	ctx, cancel := context.WithCancel(t.ctx)
-	defer cancel()
 	nodes := []*lab.Node{node}
 	t.fill(nodes, 1, 0)
-	cordoned := t.watchCordons(ctx, nodes)
+	cordoned := t.watchCordons(nodes)
 	t.Function.Recycle()
 	metadata := &imds{cloud: t.Cloud, instance: node.ID, role: must(t.Cloud.AddNodePrincipal("node", node.ID, t.Stack.ShimPolicy))}
 	server := httptest.NewServer(metadata)
@@ -74,6 +71,7 @@ func (t *trial) throughShim(node *lab.Node, env ...string) sample {
 	start := time.Now()
 	metadata.deadline.Store(&deadline)
 	took := cordoned().Sub(start)
+	t.awaitEmpty(nodes)
 	t.AwaitIdle(1)
 	t.lastExit(nodes, 1)
 	t.quiet()

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,8 +33,10 @@ type stage struct {
 	dir   string
 }
 
-func (b *bench) openStage() *stage {
-	return &stage{bench: b, plane: must(lab.StartControlPlane(b.ctx)), dir: must(os.MkdirTemp("", "lastcall-bench-"))}
+func (b *bench) openStage() *stage { return b.stageOn(must(lab.StartControlPlane(b.ctx))) }
+
+func (b *bench) stageOn(plane *kube.ControlPlane) *stage {
+	return &stage{bench: b, plane: plane, dir: must(os.MkdirTemp("", "lastcall-bench-"))}
 }
 
 func (s *stage) close() {
@@ -45,17 +48,26 @@ func (s *stage) close() {
 type trial struct {
 	*stage
 	*lab.Lab
-	nodes []*lab.Node
+	nodes  []*lab.Node
+	alive  context.Context // until Close
+	cancel context.CancelFunc
 }
 
 // begin takes stack parameters from the flags, and then from the options.
 func (s *stage) begin(options lab.Options) *trial {
 	parameters := maps.Clone(s.parameters)
 	maps.Copy(parameters, options.Parameters)
-	options.Parameters, options.Fail, options.Patience = parameters, check, 3*time.Minute
+	options.Parameters, options.Fail, options.Patience = parameters, check, cmp.Or(options.Patience, 3*time.Minute)
 	t := &trial{stage: s, Lab: must(lab.Start(s.ctx, s.plane, options))}
+	t.alive, t.cancel = context.WithCancel(s.ctx)
 	t.AddGroup(group)
 	return t
+}
+
+// Close ends the Lab and the trial's watches.
+func (t *trial) Close() {
+	t.cancel()
+	t.Lab.Close()
 }
 
 func (t *trial) addNodes(n int, spec lab.NodeSpec) []*lab.Node {
@@ -125,6 +137,13 @@ func (t *trial) podsOn(nodes []*lab.Node) (pods []kube.Pod) {
 		}
 	}
 	return pods
+}
+
+// awaitEmpty waits until no process runs on the nodes.
+func (t *trial) awaitEmpty(nodes []*lab.Node) {
+	t.Await("the nodes to be empty", func() bool {
+		return !slices.ContainsFunc(t.podsOn(nodes), func(p kube.Pod) bool { return p.Fate == "" })
+	})
 }
 
 // lastExit fails unless the nodes had so many pods, and each was evicted and stopped cleanly.

@@ -62,12 +62,50 @@ func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
-// printTable prints a heading, the method and a table.
-func printTable(title, method string, header []string, rows [][]string) {
-	fmt.Printf("\n### %s\n\n%s\n\n", title, method)
-	for _, row := range slices.Concat([][]string{header, slices.Repeat([]string{"---"}, len(header))}, rows) {
+// least is the smallest median of the series that have runs.
+func least(figure string, all ...series) float64 {
+	var medians []float64
+	for _, runs := range all {
+		if len(runs) > 0 {
+			medians = append(medians, runs.median(figure))
+		}
+	}
+	if medians == nil {
+		return math.NaN()
+	}
+	return slices.Min(medians)
+}
+
+// verdict says whether a value keeps to its limit, if both are known.
+func verdict(target string, value, limit float64) string {
+	switch {
+	case value <= limit:
+		return target + ", met"
+	case value > limit:
+		return target + ", missed"
+	}
+	return target
+}
+
+type table struct {
+	title, method string
+	header        []string
+	rows          [][]string
+}
+
+// print prints nothing if there are no rows.
+func (t table) print() {
+	if len(t.rows) == 0 {
+		return
+	}
+	fmt.Printf("\n### %s\n\n%s\n\n", t.title, t.method)
+	for _, row := range slices.Concat([][]string{t.header, slices.Repeat([]string{"---"}, len(t.header))}, t.rows) {
 		fmt.Printf("| %s |\n", strings.Join(row, " | "))
 	}
+}
+
+func printTable(title, method string, header []string, rows [][]string) {
+	table{title, method, header, rows}.print()
 }
 
 func (b *bench) describeMachine() {

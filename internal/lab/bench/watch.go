@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -20,31 +19,35 @@ type step struct {
 	count int
 }
 
-// A gauge is the history of a sum over a watch's objects, as seen from outside the drainer.
+// A gauge is the history of sums over a watch's objects, by key, as seen from outside the drainer.
 type gauge struct {
 	mu     sync.Mutex
-	steps  []step
+	steps  map[string][]step
 	broken error
 }
 
-// follow runs until the context of the watch ends.
-func follow[T metav1.Object](w watch.Interface, count func(T) int) *gauge {
-	g := &gauge{steps: []step{{time: time.Now()}}}
+// follow runs until the context of the watch ends. An object's key must not change.
+func follow[T metav1.Object](w watch.Interface, count func(T) (key string, n int)) *gauge {
+	g := &gauge{steps: map[string][]step{}}
 	go func() {
-		counts, total := map[string]int{}, 0
+		counts, totals := map[string]int{}, map[string]int{}
 		for event := range w.ResultChan() {
 			object, ok := event.Object.(T)
 			if !ok {
 				break
 			}
-			n := count(object)
+			key, n := count(object)
 			if event.Type == watch.Deleted {
 				n = 0
 			}
-			total += n - counts[object.GetName()]
+			change := n - counts[object.GetName()]
+			if change == 0 {
+				continue
+			}
+			totals[key] += change
 			counts[object.GetName()] = n
 			g.mu.Lock()
-			g.steps = append(g.steps, step{time.Now(), total})
+			g.steps[key] = append(g.steps[key], step{time.Now(), totals[key]})
 			g.mu.Unlock()
 		}
 		g.mu.Lock()
@@ -55,12 +58,12 @@ func follow[T metav1.Object](w watch.Interface, count func(T) int) *gauge {
 }
 
 // since returns the steps from start until now, with one at each end.
-func (g *gauge) since(start time.Time) []step {
+func (g *gauge) since(key string, start time.Time) []step {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	check(g.broken)
 	steps := []step{{time: start}}
-	for _, s := range g.steps {
+	for _, s := range g.steps[key] {
 		if s.time.After(start) {
 			steps = append(steps, s)
 		} else {
@@ -70,7 +73,7 @@ func (g *gauge) since(start time.Time) []step {
 	return append(steps, step{time.Now(), steps[len(steps)-1].count})
 }
 
-func (g *gauge) now() int { return g.since(time.Now())[0].count }
+func (g *gauge) now(key string) int { return g.since(key, time.Now())[0].count }
 
 // integrate sums a weight of the count over time, in seconds.
 func integrate(steps []step, weight func(count int) int) (total float64) {
@@ -87,22 +90,40 @@ func oneIf(condition bool) int {
 	return 0
 }
 
+func count[T any](all []T, matches func(T) bool) (n int) {
+	for _, v := range all {
+		n += oneIf(matches(v))
+	}
+	return n
+}
+
+// watchPods lasts as long as the trial.
+func (t *trial) watchPods() watch.Interface {
+	return must(t.Client.CoreV1().Pods(t.Namespace).Watch(t.alive, everything))
+}
+
+// awaitCount waits until a gauge with no keys has changed to n, and says when it first did.
+func (t *trial) awaitCount(what string, g *gauge, n int) (at time.Time) {
+	t.Await(what, func() bool {
+		steps := g.since("", time.Time{})
+		changes := steps[1 : len(steps)-1]
+		i := slices.IndexFunc(changes, func(s step) bool { return s.count == n })
+		if i >= 0 {
+			at = changes[i].time
+		}
+		return i >= 0
+	})
+	return at
+}
+
 // watchCordons returns a function that waits until all the nodes have been cordoned, and says when that was.
-func (t *trial) watchCordons(ctx context.Context, nodes []*lab.Node) func() time.Time {
+func (t *trial) watchCordons(nodes []*lab.Node) func() time.Time {
 	api := t.Client.CoreV1().Nodes()
-	from := metav1.ListOptions{ResourceVersion: must(api.List(ctx, metav1.ListOptions{Limit: 1})).ResourceVersion}
+	from := metav1.ListOptions{ResourceVersion: must(api.List(t.ctx, metav1.ListOptions{Limit: 1})).ResourceVersion}
 	ours := map[string]bool{}
 	for _, node := range nodes {
 		ours[node.Name] = true
 	}
-	cordoned := follow(must(api.Watch(ctx, from)), func(n *corev1.Node) int { return oneIf(ours[n.Name] && n.Spec.Unschedulable) })
-	return func() (all time.Time) {
-		t.Await("the cordon", func() bool {
-			steps := cordoned.since(time.Time{})
-			i := slices.IndexFunc(steps, func(s step) bool { return s.count == len(nodes) })
-			all = steps[max(i, 0)].time
-			return i >= 0
-		})
-		return all
-	}
+	cordoned := follow(must(api.Watch(t.alive, from)), func(n *corev1.Node) (string, int) { return "", oneIf(ours[n.Name] && n.Spec.Unschedulable) })
+	return func() time.Time { return t.awaitCount("the cordon", cordoned, len(nodes)) }
 }
