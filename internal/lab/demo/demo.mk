@@ -6,7 +6,7 @@ $(BIN)/demo: FORCE
 $(BIN)/relay: FORCE
 	go build -o $@ ./internal/lab/relay/cmd
 
-demo: build $(BIN)/demo ## Watch Lastcall drain three nodes of a local cluster
+demo: build $(BIN)/demo ## Watch a service stay up while a full local cluster loses three nodes
 	@$(BIN)/demo
 
 # The shell splits SETTINGS, and make leaves a $ in it alone.

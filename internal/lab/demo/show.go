@@ -23,6 +23,9 @@ const (
 	spotWarning = "EC2 Spot Instance Interruption Warning"
 )
 
+// boot is far shorter than a real node's, to keep the demo short.
+const boot = 4 * time.Second
+
 // stage is a lab, and the timeline on which it is told.
 type stage struct {
 	*lab.Lab
@@ -35,14 +38,16 @@ func show(ctx context.Context, l *lab.Lab, t *timeline) error {
 	defer stop()
 	s := stage{l, t}
 	l.AddGroup(group)
-	first := l.AddNode(lab.NodeSpec{Name: "worker-1", Group: group})
-	second := l.AddNode(lab.NodeSpec{Name: "worker-2", Group: group, Spot: true})
-	third := l.AddNode(lab.NodeSpec{Name: "worker-3", Group: group})
-	deploy(l, first, second, third)
-	loner := l.AddNode(lab.NodeSpec{Name: "loner", Spot: true})
+	first := l.AddNode(lab.NodeSpec{Name: "worker-1", Group: group, Spot: true, MaxPods: 1})
+	second := l.AddNode(lab.NodeSpec{Name: "worker-2", Group: group, MaxPods: 2})
+	third := l.AddNode(lab.NodeSpec{Name: "worker-3", Group: group, MaxPods: 2})
+	deploy(l, second, first, third)
+	loner := l.AddNode(lab.NodeSpec{Name: "loner", Spot: true, MaxPods: 2})
 	l.Run(workload("batch", 2, loner))
+	l.AutoLaunch(group, lab.NodeSpec{Boot: boot}, lab.Scaling{HealthCheck: time.Hour}).Autoscale(time.Second)
 	pods := len(l.Pods(""))
-	fmt.Printf("%d pods run on worker-1, -2 and -3, in an Auto Scaling group, and on loner, in none.\n", pods)
+	fmt.Printf("%d pods fill worker-1, -2 and -3, in an Auto Scaling group, and loner, in none.\n", pods)
+	fmt.Printf("An autoscaler answers Pending pods, and a new node boots in %s.\n", boot)
 	gap := watchOutage(ctx, l, service)
 	t.follow(ctx, l)
 	l.Cloud.Intercept(func(e cloud.Event, deliver func()) {
@@ -56,16 +61,16 @@ func show(ctx context.Context, l *lab.Lab, t *timeline) error {
 		deliver()
 	})
 
-	t.heading("1. The group scales in. A budget lets one pod of web go at a time.")
-	t.say(yellow, "AWS", "holds %s at the lifecycle hook", first.Name)
-	l.Cloud.ScaleIn(first.ID)
-	action := first.AwaitHook(hook)
-	s.awaitDrain(first)
-	t.say(yellow, "AWS", "sees the hook %s, and terminates %s", action.Outcome, first.Name)
-	s.awaitWhole(first, pods)
+	t.heading("1. A spot node is reclaimed in a full cluster. The only pod of " + service + " serves until its successor does.")
+	s.reclaim(first, s.warn(first), pods)
 
-	t.heading("2. A spot node is reclaimed. The only pod of " + service + " is replaced first.")
-	s.reclaim(second, s.warn(second), pods)
+	t.heading("2. The group scales in. A budget lets one pod of web go at a time.")
+	t.say(yellow, "AWS", "holds %s at the lifecycle hook", second.Name)
+	l.Cloud.ScaleIn(second.ID)
+	action := second.AwaitHook(hook)
+	s.awaitDrain(second)
+	t.say(yellow, "AWS", "sees the hook %s, and terminates %s", action.Outcome, second.Name)
+	s.awaitWhole(second, pods)
 
 	t.heading("3. A spot node in no group is reclaimed, and only its shim knows.")
 	deadline := s.warn(loner)
@@ -84,11 +89,11 @@ func workload(name string, replicas int, on *lab.Node) kube.Workload {
 }
 
 // deploy puts one Deployment on each of three nodes.
-func deploy(l *lab.Lab, first, second, third *lab.Node) {
-	web, single := workload("web", 2, first), workload(service, 1, second)
+func deploy(l *lab.Lab, forWeb, forService, forAPI *lab.Node) {
+	web, single := workload("web", 2, forWeb), workload(service, 1, forService)
 	web.MaxUnavailable = "1"
 	single.Service, single.Annotations = true, map[string]string{"lastcall/replace-first": "true"}
-	l.Run(web, single, workload("api", 2, third))
+	l.Run(web, single, workload("api", 2, forAPI))
 	l.AllowReplacing()
 }
 

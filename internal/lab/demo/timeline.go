@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"lastcall/internal/kubenode"
 	"lastcall/internal/lab"
 	"lastcall/internal/lab/kube"
 	"lastcall/internal/lab/lambda"
@@ -70,24 +71,21 @@ func (t *timeline) logged(line lambda.Line) {
 	switch message := line.Field("message"); {
 	case line.Field("level") == "error":
 		t.say(red, "Lastcall", "%s: %s%s", message, line.Field("error"), line.Field("reason"))
+	case message == "drain waiting":
+		t.say(cyan, "Lastcall", "waits for %s", line.Field("reason"))
 	case message == "drain finished":
 		t.say(cyan, "Lastcall", "%s is %s: %s", line.Field("node-name"), line.Field("outcome"), line.Field("reason"))
 	}
 }
 
-// follow starts the clock, and tells of cordons and pods as the cluster sees them.
+// follow starts the clock, and tells of nodes and pods as the cluster sees them.
 func (t *timeline) follow(ctx context.Context, l *lab.Lab) {
 	t.mu.Lock()
 	t.began = time.Now()
 	t.mu.Unlock()
 
-	cordoned := map[string]bool{}
-	watch(ctx, l.Client.CoreV1().RESTClient(), "nodes", "", func(node *corev1.Node) {
-		if node.Spec.Unschedulable && !cordoned[node.Name] {
-			t.say(cyan, "Lastcall", "cordons %s", node.Name)
-		}
-		cordoned[node.Name] = node.Spec.Unschedulable
-	})
+	t.followNodes(ctx, l)
+	t.followPending(ctx, l)
 
 	seen := map[types.UID]kube.Pod{}
 	for _, pod := range l.Pods("") {
@@ -105,6 +103,34 @@ func (t *timeline) follow(ctx context.Context, l *lab.Lab) {
 			t.say(green, "pod", "%s is ready on %s", pod.Name, pod.Node)
 		}
 		seen[pod.UID] = pod
+	})
+}
+
+func (t *timeline) followNodes(ctx context.Context, l *lab.Lab) {
+	seen := map[string]*corev1.Node{}
+	watch(ctx, l.Client.CoreV1().RESTClient(), "nodes", "", func(node *corev1.Node) {
+		switch was := seen[node.Name]; {
+		case was == nil && !kubenode.TakesPods(node):
+			t.say(yellow, "AWS", "launches %s", node.Name)
+		case was == nil:
+		case node.Spec.Unschedulable && !was.Spec.Unschedulable:
+			t.say(cyan, "Lastcall", "cordons %s", node.Name)
+		case kubenode.TakesPods(node) && !kubenode.TakesPods(was):
+			t.say(green, "node", "%s takes pods", node.Name)
+		}
+		seen[node.Name] = node
+	})
+}
+
+func (t *timeline) followPending(ctx context.Context, l *lab.Lab) {
+	said := map[types.UID]bool{}
+	watch(ctx, l.Client.CoreV1().RESTClient(), "pods", l.Namespace, func(pod *corev1.Pod) {
+		for _, c := range pod.Status.Conditions {
+			if c.Reason == corev1.PodReasonUnschedulable && !said[pod.UID] {
+				said[pod.UID] = true
+				t.say(yellow, "pod", "%s is Pending: no node has room", pod.Name)
+			}
+		}
 	})
 }
 
