@@ -23,12 +23,20 @@ Parameters:
     Description: The tag key that marks an instance or a group as ours
     Type: String
     Default: aws-node-termination-handler/managed
+    # It becomes part of a JSON policy.
+    AllowedPattern: '^[^"\\]*$'
+    ConstraintDescription: must be a tag key without quotes or backslashes
   HookNames:
     Description: The lifecycle hooks to keep alive and complete; * stands for any text
     Type: String
     Default: lastcall*,*node-termination-handler*,*node_termination_handler*
   AddHooks:
     Description: Give a tagged group the terminate hook that it lacks
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  LaunchReplacement:
+    Description: At a spot warning, detach the instance so that its tagged group launches at once
     Type: String
     Default: "false"
     AllowedValues: ["true", "false"]
@@ -347,6 +355,7 @@ Rules:
 Conditions:
   AllGroups: !Equals [!Ref GroupPrefixes, ""]
   AddsHooks: !Equals [!Ref AddHooks, "true"]
+  LaunchesReplacements: !Equals [!Ref LaunchReplacement, "true"]
   IgnoresLaunches: !Equals [!Ref LaunchWait, 0s]
   IgnoresHooks: !Equals [!Ref TerminateAction, ignore]
   IgnoresSpot: !Equals [!Ref SpotAction, ignore]
@@ -366,6 +375,7 @@ Conditions:
   HasDashboard: !Equals [!Ref EnableDashboard, "true"]
   HasAlarms: !Equals [!Ref EnableAlarms, "true"]
   HasMetricAlarms: !And [!Condition HasAlarms, !Equals [!Ref EmitMetrics, "true"]]
+  HasOrphanAlarm: !And [!Condition HasMetricAlarms, !Condition LaunchesReplacements]
   HasTopic: !Not [!Equals [!Ref AlarmTopic, ""]]
 
 Resources:
@@ -410,6 +420,7 @@ Resources:
           MANAGED_TAG: !Ref ManagedTag
           HOOK_NAMES: !Ref HookNames
           ADD_HOOKS: !Ref AddHooks
+          LAUNCH_REPLACEMENT: !Ref LaunchReplacement
           SPOT_ACTION: !Ref SpotAction
           RESERVATION_ACTION: !Ref ReservationAction
           TERMINATE_ACTION: !Ref TerminateAction
@@ -625,6 +636,19 @@ Resources:
                 Effect: Allow
                 Action: [sqs:SendMessage]
                 Resource: !GetAtt FailedEvents.Arn
+              # A detached instance keeps its group's name in a tag, which can name no other.
+              - !If
+                - LaunchesReplacements
+                - Sid: TagDetached
+                  Effect: Allow
+                  Action: [ec2:CreateTags]
+                  Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                  Condition:
+                    StringEquals:
+                      aws:RequestTag/lastcall/detached-from: ${aws:ResourceTag/aws:autoscaling:groupName}
+                    ForAllValues:StringEquals:
+                      aws:TagKeys: [lastcall/detached-from, lastcall/interruption-time]
+                - !Ref AWS::NoValue
               - !If
                 - HasTracing
                 - Sid: Traces
@@ -668,6 +692,25 @@ Resources:
                 Resource: "*"
                 Condition:
                   "Null": {lambda:SourceFunctionArn: "true"}
+        # This one is text, because only there can a parameter be part of a key.
+        - !If
+          - LaunchesReplacements
+          - PolicyName: lastcall-detach
+            PolicyDocument: !Sub |
+              {
+                "Version": "2012-10-17",
+                "Statement": [{
+                  "Sid": "Detach",
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:DetachInstances"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                  "Condition": {
+                    "Null": {"autoscaling:ResourceTag/${ManagedTag}": "false"},
+                    "StringNotEqualsIgnoreCase": {"autoscaling:ResourceTag/${ManagedTag}": "false"}
+                  }
+                }]
+              }
+          - !Ref AWS::NoValue
 
   AccessEntry:
     Type: AWS::EKS::AccessEntry
@@ -847,6 +890,23 @@ Resources:
       OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall
       MetricName: BlockedDrains
+      Dimensions: [{Name: Function, Value: !Ref Drainer}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
+  OrphanedInstanceAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasOrphanAlarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-orphaned-instance
+      AlarmDescription: A detached instance has outlived its spot warning. Terminate it. The log lines "instance outlived its warning" name it.
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      Namespace: Lastcall
+      MetricName: OrphanedInstances
       Dimensions: [{Name: Function, Value: !Ref Drainer}]
       Statistic: Sum
       Period: 300

@@ -94,6 +94,7 @@ func (r *run) inspectGroups(ctx context.Context, cluster string, nodes []node) [
 	names := map[string][]string{}
 	for _, g := range groups {
 		r.add(cluster, r.stack.judgeGroup(cluster, *g, r.clients.Hooks.Ours)...)
+		r.add(cluster, r.stack.judgeSpotGroup(all[g.name], nodes)...)
 		names[g.verdict()] = append(names[g.verdict()], g.name)
 	}
 	return verdicts(names)

@@ -36,6 +36,9 @@ type Scope struct {
 	HookNames List `env:"HOOK_NAMES" envDefault:"lastcall*,*node-termination-handler*,*node_termination_handler*"`
 	// AddHooks lets the sweep give a tagged group the terminate hook it lacks.
 	AddHooks bool `env:"ADD_HOOKS" envDefault:"false"`
+	// LaunchReplacement detaches an instance from its group at a spot warning, so
+	// that the group launches at once.
+	LaunchReplacement bool `env:"LAUNCH_REPLACEMENT" envDefault:"false"`
 }
 
 // Actions say what each kind of notice leads to, and when.

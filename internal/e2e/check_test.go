@@ -88,6 +88,7 @@ func signInAs(l *lab.Lab, groups ...string) {
 
 func TestTheCheckPassesASoundSetUp(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{Spot: true})
+	l.Cloud.UpdateGroup("workers", func(g *cloud.Group) { g.CapacityRebalance = true })
 	l.Run(kube.Workload{Name: "web", Replicas: 2, On: node.Name, MinAvailable: "1"})
 
 	scheduled, _ := runCheck(t, l, scheduledCheck)
@@ -270,7 +271,7 @@ func TestTheCheckOfALargeFleetIsShortAndFrugal(t *testing.T) {
 		name := fmt.Sprint("large-", k)
 		tags := map[string]string{"eks:cluster-name": name, lab.ManagedTag: "true"}
 		for g := range largeGroups {
-			l.Cloud.AddGroup(cloud.Group{Name: fmt.Sprint(name, "-", g), Tags: tags})
+			l.Cloud.AddGroup(cloud.Group{Name: fmt.Sprint(name, "-", g), Tags: tags, CapacityRebalance: true})
 		}
 		ids := make([]string, largeNodes)
 		for n := range ids {

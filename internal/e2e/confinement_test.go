@@ -68,7 +68,7 @@ func ownedBy(kind, name string) string {
 
 func TestThePolicyLetsAPodBeDetachedAndNothingElse(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{})
-	l.Run(kube.Workload{Name: "web", On: node.Name})
+	l.Run(kube.Workload{Name: "web", EditPod: func(p *corev1.PodTemplateSpec) { p.Spec.NodeSelector[corev1.LabelHostname] = node.Name }})
 	pod, err := l.Client.CoreV1().Pods(l.Namespace).Get(t.Context(), l.Pods("web")[0].Name, metav1.GetOptions{})
 	if err != nil {
 		t.Fatal(err)
@@ -78,7 +78,7 @@ func TestThePolicyLetsAPodBeDetachedAndNothingElse(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// The ReplicaSet then removes its other pod, and not this one, when it has two.
+	// A successor then stays Pending, so it is the one that the ReplicaSet removes.
 	if _, err := l.Client.CoreV1().Nodes().Patch(t.Context(), node.Name, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{}); err != nil {
 		t.Fatal(err)
 	}

@@ -16,13 +16,14 @@ type ec2Calls struct {
 	requests     call[ec2.DescribeSpotInstanceRequestsInput, ec2.DescribeSpotInstanceRequestsOutput]
 	tags         call[ec2.DescribeTagsInput, ec2.DescribeTagsOutput]
 	reservations call[ec2.DescribeCapacityReservationsInput, ec2.DescribeCapacityReservationsOutput]
+	createTags   call[ec2.CreateTagsInput, ec2.CreateTagsOutput]
 }
 
 type call[In, Out any] func(context.Context, *In, ...func(*ec2.Options)) (*Out, error)
 
 func newEC2(cfg aws.Config) ec2Calls {
 	c := ec2.NewFromConfig(cfg)
-	return ec2Calls{c.DescribeInstances, c.DescribeInstanceStatus, c.DescribeSpotInstanceRequests, c.DescribeTags, c.DescribeCapacityReservations}
+	return ec2Calls{c.DescribeInstances, c.DescribeInstanceStatus, c.DescribeSpotInstanceRequests, c.DescribeTags, c.DescribeCapacityReservations, c.CreateTags}
 }
 
 func (c ec2Calls) DescribeInstances(ctx context.Context, in *ec2.DescribeInstancesInput, o ...func(*ec2.Options)) (*ec2.DescribeInstancesOutput, error) {

@@ -1,5 +1,5 @@
 // Package fleet asks EC2 and Auto Scaling about instances and groups, and
-// decides which are ours. It only reads.
+// decides which are ours. It only reads, apart from Detach.
 package fleet
 
 import (
@@ -102,5 +102,5 @@ func (f *Fleet) tagged(ctx context.Context, id string) (Instance, error) {
 	for _, tag := range out.Tags {
 		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
-	return Instance{ID: id, Tags: tags, Group: tags[groupTag]}, nil
+	return Instance{ID: id, Tags: tags, Group: tags.group()}, nil
 }

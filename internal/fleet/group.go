@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,6 +33,8 @@ type Group struct {
 	WarmPool bool
 	// Balanced means that target groups or balancers are attached to the group itself.
 	Balanced bool
+	// Rebalances means Capacity Rebalancing, and Operated that only another AWS service may change the group.
+	Rebalances, Operated, LaunchSuspended bool
 	// Members are keyed by instance ID.
 	Members map[string]Member
 }
@@ -89,7 +92,9 @@ func (f *Fleet) groups(ctx context.Context, in *autoscaling.DescribeAutoScalingG
 			group := Group{
 				Name: aws.ToString(g.AutoScalingGroupName), Tags: Tags{}, Members: map[string]Member{},
 				Desired: int(aws.ToInt32(g.DesiredCapacity)), Deleting: g.Status != nil, WarmPool: g.WarmPoolConfiguration != nil,
-				Balanced: len(g.TargetGroupARNs)+len(g.LoadBalancerNames) > 0,
+				Balanced:   len(g.TargetGroupARNs)+len(g.LoadBalancerNames) > 0,
+				Rebalances: aws.ToBool(g.CapacityRebalance), Operated: g.Operator != nil,
+				LaunchSuspended: slices.ContainsFunc(g.SuspendedProcesses, func(p types.SuspendedProcess) bool { return aws.ToString(p.ProcessName) == "Launch" }),
 			}
 			for _, tag := range g.Tags {
 				group.Tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)

@@ -102,7 +102,7 @@ func instanceFrom(i types.Instance, account string) Instance {
 	for _, tag := range i.Tags {
 		out.Tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
-	out.Group = out.Tags[groupTag]
+	out.Group = out.Tags.group()
 	if i.InstanceLifecycle != "" {
 		out.Lifecycle = string(i.InstanceLifecycle)
 	}

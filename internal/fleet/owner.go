@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -74,11 +75,16 @@ func OwnerOf(scope config.Scope, instance, group Tags) Owner {
 	case !scope.CheckTagBeforeDraining:
 	case !tagged:
 		o.WhyNot, o.Untagged = "it lacks the tag "+scope.ManagedTag, true
-	case strings.EqualFold(strings.TrimSpace(managed), "false"):
+	case isFalse(managed):
 		o.WhyNot, o.OptedOut = fmt.Sprintf("its tag %s is false", scope.ManagedTag), o.Cluster != ""
 	}
 	return o
 }
+
+func isFalse(value string) bool { return strings.EqualFold(strings.TrimSpace(value), "false") }
+
+// group names the one that an instance is in, or that Lastcall detached it from.
+func (t Tags) group() string { return cmp.Or(t[groupTag], t[detachedTag]) }
 
 func (t Tags) has(keys ...string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool { _, ok := t[key]; return ok })

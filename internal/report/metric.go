@@ -16,6 +16,7 @@ type Metric string
 const (
 	ClusterUnreachable Metric = "ClusterUnreachable"
 	BlockedDrains      Metric = "BlockedDrains"
+	OrphanedInstances  Metric = "OrphanedInstances"
 	Sweeps             Metric = "Sweeps"
 	CheckFailures      Metric = "CheckFailures"
 

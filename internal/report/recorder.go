@@ -144,6 +144,12 @@ func (s *Recorder) Unmarked(err error) {
 	s.action("pre-drain", "PreDrain", false, err.Error())
 }
 
+// NotReplaced tells that LaunchReplacement could not make the group launch.
+func (s *Recorder) NotReplaced(err error) {
+	s.Log().Error("replacement not launched", KeyError, err)
+	s.reporter.countError(s.known().Notice)
+}
+
 // MarkRefused tells that admission has refused a mark, which the drain does without.
 func (s *Recorder) MarkRefused(err error) {
 	if s.first(err.Error()) {

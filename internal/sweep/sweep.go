@@ -31,6 +31,7 @@ const (
 type Fleet interface {
 	GroupsWithWarmPools(context.Context) ([]fleet.Group, error)
 	Instances(ctx context.Context, ids []string) (map[string]fleet.Instance, error)
+	Orphans(ctx context.Context, due time.Time) ([]fleet.Instance, error)
 }
 
 // Clusters are those that the stack serves.
@@ -97,6 +98,7 @@ func (s Sweeper) Run(ctx context.Context) Result {
 		}
 	}
 	all.Go(func() { inv() })
+	all.Go(func() { add(nil, nil, s.reportOrphans(ctx, inv)) })
 	ask, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	start(s.Clusters.Names(ask))

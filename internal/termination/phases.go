@@ -21,6 +21,7 @@ type phase func(*run, context.Context, Snapshot) Progress
 
 // phases are the life of a drain. When all are done, finish completes the hook.
 var phases = []phase{
+	(*run).launchReplacement,
 	(*run).findNode,
 	(*run).awaitCapacity,
 	(*run).awaitSlot,

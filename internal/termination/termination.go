@@ -37,6 +37,7 @@ type Fleet interface {
 	Membership(ctx context.Context, id string) (fleet.Member, error)
 	Group(ctx context.Context, name string, withMembers bool) (fleet.Group, error)
 	Groups(context.Context) ([]fleet.Group, error)
+	Detach(ctx context.Context, id, group string, deadline time.Time) error
 }
 
 // Hooks keeps alive and completes one instance's hooks.
@@ -122,6 +123,7 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 		r.store.edit(func(rec *record.Record) { rec.Settled = "" })
 	}
 	defer r.calls.stopAll()
+	defer r.awaitLaunch(ctx)
 
 	for ends := HandOverTime(ctx); ; {
 		s := r.snapshot(ctx, time.Now())

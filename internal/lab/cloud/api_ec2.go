@@ -9,6 +9,7 @@ import (
 
 var ec2Operations = map[string]operation{
 	"DescribeInstances":            {run: describeInstances},
+	"CreateTags":                   {createTags, tagScope},
 	"DescribeTags":                 {run: describeInstanceTags},
 	"DescribeSpotInstanceRequests": {run: describeSpotRequests},
 	"DescribeCapacityReservations": {run: describeReservations},

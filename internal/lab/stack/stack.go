@@ -31,7 +31,7 @@ type Stack struct {
 	Schedules []Schedule
 
 	RoleARN string
-	// RolePolicy and ShimPolicy are IAM policy documents.
+	// RolePolicy and ShimPolicy are IAM policy documents. The first joins all of the role's.
 	RolePolicy, ShimPolicy json.RawMessage
 
 	// Resources holds each resource whose condition is true, by logical ID.
@@ -195,12 +195,23 @@ func (s *Stack) readPolicies() error {
 	if err := json.Unmarshal(s.Resources["Role"].Properties, &role); err != nil {
 		return err
 	}
-	if len(role.Policies) != 1 {
-		return fmt.Errorf("the role has %d policies, not one", len(role.Policies))
+	var statements []json.RawMessage
+	for _, p := range role.Policies {
+		// A document may be given as text.
+		var text string
+		if json.Unmarshal(p.PolicyDocument, &text) == nil {
+			p.PolicyDocument = []byte(text)
+		}
+		var document struct{ Statement []json.RawMessage }
+		if err := json.Unmarshal(p.PolicyDocument, &document); err != nil {
+			return err
+		}
+		statements = append(statements, document.Statement...)
 	}
 	var shim policy
 	err := json.Unmarshal(s.Resources["ShimPolicy"].Properties, &shim)
-	s.RolePolicy, s.ShimPolicy = role.Policies[0].PolicyDocument, shim.PolicyDocument
+	s.ShimPolicy = shim.PolicyDocument
+	s.RolePolicy, _ = json.Marshal(map[string]any{"Version": "2012-10-17", "Statement": statements}) // They were JSON a moment ago.
 	return err
 }
 
