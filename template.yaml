@@ -191,6 +191,23 @@ Parameters:
     Type: Number
     Default: 0
     MinValue: 0
+  ReplaceFirst:
+    Description: Start a Deployment's new pod before the old one stops; auto does so where it would otherwise go down
+    Type: String
+    Default: auto
+    AllowedValues: [auto, "true", "false"]
+  SuccessorWait:
+    Description: How long a pod under a hook waits for a successor that does not come
+    Type: String
+    Default: 10m
+    AllowedPattern: '^(\d+[hms])+$'
+    ConstraintDescription: must be like 90s, 15m or 1h30m
+  JobWait:
+    Description: How long a Job that could retry gets to finish
+    Type: String
+    Default: 0s
+    AllowedPattern: '^(\d+[hms])+$'
+    ConstraintDescription: must be like 90s, 15m or 1h30m
   ReplacementWait:
     Description: How long a drain under a hook waits for the group's new node
     Type: String
@@ -447,6 +464,9 @@ Resources:
           BALANCER_WAIT: !Ref BalancerWait
           COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS: !Ref CompleteLifecycleActionDelaySeconds
           MAX_DRAINS_PER_GROUP: !Ref MaxDrainsPerGroup
+          REPLACE_FIRST: !Ref ReplaceFirst
+          SUCCESSOR_WAIT: !Ref SuccessorWait
+          JOB_WAIT: !Ref JobWait
           REPLACEMENT_WAIT: !Ref ReplacementWait
           PARK_AFTER: !Ref ParkAfter
           LOG_LEVEL: !Ref LogLevel

@@ -29,7 +29,7 @@ type budget struct {
 	declined error
 }
 
-func (c *census) addBudget(pdb *drain.Budget) {
+func (c *podCounts) addBudget(pdb *drain.Budget) {
 	b := &budget{Budget: &drain.Budget{ObjectMeta: metav1.ObjectMeta{Namespace: pdb.Namespace, Name: pdb.Name}, Spec: pdb.Spec}}
 	b.Status.ExpectedPods = pdb.Status.ExpectedPods
 	if c := meta.FindStatusCondition(pdb.Status.Conditions, policyv1.DisruptionAllowedCondition); c != nil && c.Reason == policyv1.SyncFailedReason {
@@ -84,7 +84,7 @@ func (s Stack) judgeBudget(b budget) []Finding {
 	if b.leaving == 0 || why == "" || b.needsReplacing() && b.declined == nil {
 		return nil
 	}
-	fix := "Let one pod go at a time, add a replica, or annotate a Deployment's pods lastcall/replace-first=true."
+	fix := "Let one pod go at a time, add a replica, or let it be replaced first: ReplaceFirst is false for its pods."
 	if b.declined != nil {
 		why, fix = why+", and "+b.declined.Error(), "Let one pod go at a time, add a replica, or remove what keeps it from being replaced first."
 	}

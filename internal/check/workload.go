@@ -10,20 +10,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"lastcall/internal/cluster"
+	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/notice"
 	"lastcall/internal/replace"
 )
 
-// census counts a cluster's pods as they go by, and keeps only samples.
-type census struct {
+// podCounts counts a cluster's pods as they go by, and keeps only samples.
+type podCounts struct {
 	Stack
 	// spot has the nodes that are ours, and says which are spot instances.
 	spot    map[string]bool
 	index   drain.BudgetIndex
 	budgets map[*drain.Budget]*budget
-	// optedIn namespaces have the annotation, and asking ones have it or pods that do.
-	optedIn, asking map[string]bool
+	// annotations are those of the namespaces that override a setting. asking ones want replacement first, or have pods that do.
+	annotations map[string]map[string]string
+	asking      map[string]bool
 
 	// slow counts, by namespace, the pods whose grace a spot notice would cut.
 	slow map[string]*sample
@@ -47,10 +49,10 @@ func tally[K comparable](samples map[K]*sample, key K, first sample) {
 	samples[key].pods++
 }
 
-func newCensus(s Stack, cluster string, nodes []node) *census {
-	c := &census{
+func newPodCounts(s Stack, cluster string, nodes []node) *podCounts {
+	c := &podCounts{
 		Stack: s, spot: map[string]bool{}, index: drain.BudgetIndex{}, budgets: map[*drain.Budget]*budget{},
-		optedIn: map[string]bool{}, asking: map[string]bool{},
+		annotations: map[string]map[string]string{}, asking: map[string]bool{},
 		slow: map[string]*sample{}, contested: map[overlap]*sample{},
 	}
 	for _, n := range nodes {
@@ -62,7 +64,7 @@ func newCensus(s Stack, cluster string, nodes []node) *census {
 }
 
 func (r *run) inspectWorkloads(ctx context.Context, client *cluster.Client, nodes []node) {
-	c, replacer := newCensus(r.stack, client.Name, nodes), replace.New(client)
+	c, replacer := newPodCounts(r.stack, client.Name, nodes), replace.New(client, r.stack.Settings)
 	r.unchecked(ctx, client.Name, "namespaces", scan(ctx, r, client, cluster.Namespaces, c.addNamespace))
 	r.unchecked(ctx, client.Name, "budgets", scan(ctx, r, client, cluster.Budgets, c.addBudget))
 	err := scan(ctx, r, client, cluster.Pods, c.addPod)
@@ -72,14 +74,19 @@ func (r *run) inspectWorkloads(ctx context.Context, client *cluster.Client, node
 	r.inspectBindings(ctx, client, c.asking)
 }
 
-func (c *census) addNamespace(namespace *corev1.Namespace) {
-	if asks, _ := replace.Asks(namespace); asks {
-		c.optedIn[namespace.Name], c.asking[namespace.Name] = true, true
+func (c *podCounts) addNamespace(namespace *corev1.Namespace) {
+	settings, overrides := c.Settings.With(config.PodReach, "", namespace.Annotations)
+	if len(overrides) > 0 {
+		c.annotations[namespace.Name] = namespace.Annotations
+	}
+	if settings.ReplaceFirst == config.Always {
+		c.asking[namespace.Name] = true
 	}
 }
 
-func (c *census) addPod(pod *corev1.Pod) {
-	if asks, _ := replace.Asks(pod); asks {
+func (c *podCounts) addPod(pod *corev1.Pod) {
+	settings, _ := replace.SettingsOf(c.Settings, c.annotations[pod.Namespace], pod)
+	if settings.ReplaceFirst == config.Always {
 		c.asking[pod.Namespace] = true
 	}
 	covering := c.index.Of(pod)
@@ -96,7 +103,7 @@ func (c *census) addPod(pod *corev1.Pod) {
 	for _, pdb := range covering {
 		names = append(names, pdb.Name)
 		b := c.budgets[pdb]
-		if b.leaving++; replace.Wants(pod, c.optedIn[pod.Namespace]) {
+		if b.leaving++; settings.ReplaceFirst != config.Never {
 			b.addAsking(pod)
 		}
 	}
@@ -112,7 +119,7 @@ func (c *census) addPod(pod *corev1.Pod) {
 }
 
 // assess asks whether pods can be replaced first, only where a budget depends on it.
-func (c *census) assess(canReplace func(*corev1.Pod) error) error {
+func (c *podCounts) assess(canReplace func(*corev1.Pod) error) error {
 	var calls errgroup.Group
 	calls.SetLimit(reviewCalls)
 	for _, b := range c.budgets {
@@ -135,7 +142,7 @@ func (c *census) assess(canReplace func(*corev1.Pod) error) error {
 
 // judge is told whether every pod was seen. If not, only the controller's count
 // of a budget's pods can be trusted.
-func (c *census) judge(complete bool) (findings []Finding) {
+func (c *podCounts) judge(complete bool) (findings []Finding) {
 	for _, b := range c.budgets {
 		if complete || b.Status.ExpectedPods > 0 {
 			findings = append(findings, c.judgeBudget(*b)...)

@@ -18,7 +18,7 @@ type (
 	podEdit = func(*corev1.Pod)
 )
 
-var optIn = map[string]string{replace.Annotation: "true"}
+var optIn = map[string]string{"lastcall/replace-first": "true"}
 
 func budgetOf(name, minAvailable, maxUnavailable string, edits ...func(*pdb)) *pdb {
 	b := &pdb{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}}
@@ -37,7 +37,7 @@ func budgetOf(name, minAvailable, maxUnavailable string, edits ...func(*pdb)) *p
 
 func podOf(edits ...podEdit) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web-1", Labels: map[string]string{"app": "web"}}}
-	pod.Spec.NodeName = "spot"
+	pod.Spec.NodeName, pod.Annotations = "spot", map[string]string{"lastcall/replace-first": "false"}
 	ownedBy("ReplicaSet")(pod)
 	for _, edit := range edits {
 		edit(pod)
@@ -52,10 +52,10 @@ func on(node string) podEdit { return func(p *corev1.Pod) { p.Spec.NodeName = no
 func grace(s int64) podEdit  { return func(p *corev1.Pod) { p.Spec.TerminationGracePeriodSeconds = &s } }
 func asking(p *corev1.Pod)   { p.Annotations = optIn }
 
-func emptyCensus(s Stack) *census {
+func noPods(s Stack) *podCounts {
 	spot, steady := nodeWith(s, "", tagged), nodeWith(s, "", tagged)
 	spot.name, spot.spot, steady.name = "spot", true, "steady"
-	return newCensus(s, "prod", []node{spot, steady})
+	return newPodCounts(s, "prod", []node{spot, steady})
 }
 
 func TestWorkloadsThatADrainCannotMoveWellAreFindings(t *testing.T) {
@@ -80,6 +80,7 @@ func TestWorkloadsThatADrainCannotMoveWellAreFindings(t *testing.T) {
 		"no limit at all":          {budgets: []*pdb{budgetOf("a", "", "")}, want: never},
 		"closed only for now":      {budgets: []*pdb{budgetOf("a", "1", "", func(b *pdb) { b.Status.ExpectedPods = 3 })}},
 		"a replacement opens it":   {budgets: []*pdb{budgetOf("a", "1", "")}, edits: []podEdit{asking}},
+		"by default too":           {budgets: []*pdb{budgetOf("a", "1", "")}, edits: []podEdit{func(p *corev1.Pod) { p.Annotations = nil }}},
 		"unless it is declined":    {budgets: []*pdb{budgetOf("a", "1", "")}, edits: []podEdit{asking}, declined: replace.ErrDeclined, want: never, text: "was declined"},
 		"nor if it needs two more": {budgets: []*pdb{budgetOf("a", "2", "")}, edits: []podEdit{asking}, want: never},
 		"on another's node":        {budgets: []*pdb{budgetOf("a", "", "0")}, edits: []podEdit{on("karpenter")}},
@@ -105,30 +106,30 @@ func TestWorkloadsThatADrainCannotMoveWellAreFindings(t *testing.T) {
 		"of a finished pod":        {edits: []podEdit{grace(600), func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			census := emptyCensus(stack(t, c.env))
+			counts := noPods(stack(t, c.env))
 			for _, b := range c.budgets {
-				census.addBudget(b)
+				counts.addBudget(b)
 			}
 			for range max(c.pods, 1) {
-				census.addPod(podOf(c.edits...))
+				counts.addPod(podOf(c.edits...))
 			}
-			if err := census.assess(func(*corev1.Pod) error { return c.declined }); err != nil {
+			if err := counts.assess(func(*corev1.Pod) error { return c.declined }); err != nil {
 				t.Fatal(err)
 			}
-			expect(t, census.judge(true), c.want, c.text)
+			expect(t, counts.judge(true), c.want, c.text)
 		})
 	}
 }
 
 func TestHalfACountOfPodsCondemnsNoBudget(t *testing.T) {
-	c := emptyCensus(stack(t))
+	c := noPods(stack(t))
 	c.addBudget(budgetOf("a", "1", ""))
 	c.addPod(podOf())
 	expect(t, c.judge(false), "", "")
 }
 
 func TestANamespaceAsksByItselfOrByAPod(t *testing.T) {
-	c := emptyCensus(stack(t))
+	c := noPods(stack(t))
 	c.addNamespace(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "billing", Annotations: optIn}})
 	c.addNamespace(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "batch"}})
 	c.addPod(podOf(asking))

@@ -11,6 +11,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -62,13 +63,14 @@ var (
 	Attachments = Resource[*storagev1.VolumeAttachment]{storagev1.SchemeGroupVersion, "volumeattachments"}
 	ReplicaSets = Resource[*appsv1.ReplicaSet]{appsv1.SchemeGroupVersion, "replicasets"}
 	Deployments = Resource[*appsv1.Deployment]{appsv1.SchemeGroupVersion, "deployments"}
+	Jobs        = Resource[*batchv1.Job]{batchv1.SchemeGroupVersion, "jobs"}
 	Reviews     = Resource[*authorizationv1.SelfSubjectAccessReview]{authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews"}
 )
 
 // codecs knows only those groups. client-go's full set would double the binary.
 var codecs = func() runtime.NegotiatedSerializer {
 	scheme := runtime.NewScheme()
-	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, policyv1.AddToScheme, storagev1.AddToScheme, appsv1.AddToScheme, authorizationv1.AddToScheme)
+	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, policyv1.AddToScheme, storagev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, authorizationv1.AddToScheme)
 	utilruntime.Must(groups.AddToScheme(scheme))
 	return serializer.NewCodecFactory(scheme).WithoutConversion()
 }()

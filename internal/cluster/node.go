@@ -40,6 +40,14 @@ func Marked() Query[*corev1.Node] {
 	}}
 }
 
+// Cordoned selects the nodes that take no new pods.
+func Cordoned() Query[*corev1.Node] {
+	return Query[*corev1.Node]{Shared: "cordoned nodes", Fields: "spec.unschedulable=true", Quick: true, Keep: func(n *corev1.Node) bool {
+		n.Status = corev1.NodeStatus{}
+		return true
+	}}
+}
+
 // Unlabelled selects the nodes that have lost our label, but not all of our marks.
 func Unlabelled() Query[*corev1.Node] {
 	return Query[*corev1.Node]{Labels: "!" + kubenode.MarkLabel + "," + corev1.LabelNodeExcludeBalancers + "=" + kubenode.ExcludedBy, Keep: Marked().Keep}
@@ -48,7 +56,7 @@ func Unlabelled() Query[*corev1.Node] {
 // Outlines selects every node, trimmed to what says whether it can take a pod.
 func Outlines() Query[*corev1.Node] {
 	return Query[*corev1.Node]{Shared: "all nodes", Keep: func(n *corev1.Node) bool {
-		n.Annotations, n.Status = nil, corev1.NodeStatus{Conditions: []corev1.NodeCondition{kubenode.Readiness(n)}}
+		n.Annotations, n.Status = nil, corev1.NodeStatus{Allocatable: n.Status.Allocatable, Conditions: []corev1.NodeCondition{kubenode.Readiness(n)}}
 		return true
 	}}
 }

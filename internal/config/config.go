@@ -13,6 +13,7 @@ type Settings struct {
 	Scope
 	Actions
 	Drain
+	Serving
 	Pace
 	Report
 	Webhook
@@ -21,6 +22,9 @@ type Settings struct {
 	DryRun bool `env:"DRY_RUN" envDefault:"false"`
 	// LiveWhenLocal lets `sam local invoke` write to real AWS and real clusters.
 	LiveWhenLocal bool `env:"LIVE_WHEN_LOCAL" envDefault:"false"`
+
+	// environ is what the settings were loaded from.
+	environ []string
 }
 
 // Scope says which instances and hooks are ours.
@@ -87,6 +91,16 @@ type Drain struct {
 	// CompleteLifecycleActionDelaySeconds is a pause between a clear node and
 	// the completion of its hook. Negative means none, as in NTH.
 	CompleteLifecycleActionDelaySeconds int `env:"COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS" envDefault:"-1"`
+}
+
+// Serving says what a pod waits for before it is evicted, while time allows.
+type Serving struct {
+	// ReplaceFirst starts a Deployment's new pod first: always, never, or where it would otherwise go down.
+	ReplaceFirst Choice `env:"REPLACE_FIRST" envDefault:"auto" scope:"pod"`
+	// SuccessorWait is how long a pod under a hook waits for a successor that does not come.
+	SuccessorWait time.Duration `env:"SUCCESSOR_WAIT" envDefault:"10m" scope:"pod"`
+	// JobWait is how long a Job that could retry gets to finish.
+	JobWait time.Duration `env:"JOB_WAIT" envDefault:"0s" scope:"pod"`
 }
 
 // Pace slows down what can wait.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"lastcall/internal/envconfig"
@@ -16,6 +18,7 @@ func Load(environ []string) (Settings, error) {
 	if err != nil {
 		return s, err
 	}
+	s.environ = slices.DeleteFunc(slices.Clone(environ), func(v string) bool { return strings.HasPrefix(v, "AWS_") })
 	return s, s.validate()
 }
 

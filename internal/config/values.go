@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -42,6 +43,28 @@ func (a Action) String() string { return actionNames[a] }
 func (a *Action) UnmarshalText(text []byte) error {
 	i, err := envconfig.OneOf(text, actionNames...)
 	*a = Action(i)
+	return err
+}
+
+// Choice is true, false or auto.
+type Choice int
+
+const (
+	Auto Choice = iota
+	Always
+	Never
+)
+
+var choiceNames = []string{"auto", "true", "false"}
+
+func (c Choice) String() string { return choiceNames[c] }
+
+func (c *Choice) UnmarshalText(text []byte) error {
+	if b, err := strconv.ParseBool(string(text)); err == nil {
+		text = strconv.AppendBool(nil, b)
+	}
+	i, err := envconfig.OneOf(text, choiceNames...)
+	*c = Choice(i)
 	return err
 }
 

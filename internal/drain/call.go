@@ -24,7 +24,7 @@ type budgetLock struct {
 func (e *Evictor) start(ctx context.Context, p *podState, d decision, now time.Time) time.Time {
 	switch d.action {
 	case replace:
-		e.replace(ctx, p)
+		e.replace(ctx, p, e.schedule.courtesy(p, now))
 	case evict:
 		// A closed budget's status is only read.
 		budget, locks := p.budgets.String(), len(p.budgets) > 0 && !p.budgets.closed(p.pod)
@@ -183,21 +183,28 @@ func (e *Evictor) checkPeers(ctx context.Context, p *podState, now time.Time) {
 	})
 }
 
-func (e *Evictor) replace(ctx context.Context, p *podState) {
+func (e *Evictor) replace(ctx context.Context, p *podState, c Courtesy) {
+	if p.stopReplacement != nil {
+		p.stopReplacement()
+	}
 	ctx, stop := context.WithCancel(ctx)
-	p.stopReplacement = stop
-	pod, began := p.pod, e.schedule.Began
+	pod := p.pod
+	p.stopReplacement, p.courtesy, p.answered = stop, c, false
 	e.calls.Go(func() {
 		defer stop()
-		e.Replacer.Replace(ctx, pod, began, func(r Replacement) {
+		e.Replacer.Replace(ctx, pod, c, func(r Replacement) {
 			e.reply(func() {
-				if !p.wantsReplacing {
+				if !p.wantsReplacing || p.courtesy != c {
 					return
 				}
-				if p.replacement = r; r.Waiting == "" {
-					p.wantsReplacing, e.moved = false, time.Now()
+				if r.Waiting == "" && c.Over && !p.answered {
+					e.abandonReplacement(p)
+				}
+				if p.answered, p.replacement = true, r; r.Waiting == "" {
+					e.moved = time.Now()
 				}
 				if r.Failed != "" {
+					p.wantsReplacing = false
 					e.note(p, Unreplaced, clip(r.Failed))
 				}
 			})
@@ -205,11 +212,11 @@ func (e *Evictor) replace(ctx context.Context, p *podState) {
 	})
 }
 
-// abandonReplacement stops waiting for a successor. The Replacer runs on, since a
+// abandonReplacement stops a wait that is not over. The Replacer runs on, since a
 // pod that it has detached may yet be blocked.
 func (e *Evictor) abandonReplacement(p *podState) {
 	if p.wantsReplacing && p.replacement.Waiting != "" {
+		p.wantsReplacing = false
 		e.note(p, Unreplaced, clip("it could wait no longer, and "+p.replacement.Waiting))
 	}
-	p.wantsReplacing = false
 }

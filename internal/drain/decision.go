@@ -38,9 +38,11 @@ type podState struct {
 	peerCheck  attempt
 	clearUntil time.Time
 
-	replacement     Replacement
-	wantsReplacing  bool
-	stopReplacement context.CancelFunc
+	// The Replacer runs with courtesy. Once it has answered, replacement is its latest word.
+	courtesy                 Courtesy
+	replacement              Replacement
+	wantsReplacing, answered bool
+	stopReplacement          context.CancelFunc
 
 	// reported holds the blocks that the Observer has heard of.
 	reported []string
@@ -186,22 +188,24 @@ func (s Schedule) atLastCall(p *podState, d decision, now time.Time) decision {
 func (s Schedule) beforeLastCall(p *podState, others peers, d decision, now time.Time) decision {
 	protected, _ := protection(p.pod, now)
 	inTime, patient := !Reached(s.LastCall(p.pod), now), !Reached(s.PatienceEnds(), now)
-	awaitsSuccessor := p.wantsReplacing && protected == "" && inTime && patient
+	courteous := p.wantsReplacing && protected == "" && inTime && patient
+	d.due = Earliest(d.due, Future(s.courtesyEnds(p.pod), now))
 	switch tierDeadline := s.TierDeadline(p.pod); {
 	case p.returned && inTime:
 		d.why, d.blocked = "its controller puts it back on this node, so it stays until its last call", false
 	case s.Hold != "" && (inTime || !s.Firm):
 		d.why, d.blocked = s.Hold, true
-	case !others.tierOpen && !Reached(tierDeadline, now):
+	case courteous && (p.stopReplacement == nil || p.courtesy != s.courtesy(p, now)):
+		d.action, d.why = replace, "its workload is being looked at"
+	case !others.tierOpen && !Reached(tierDeadline, now) && !s.startsEarly(p):
 		d.why, d.blocked, d.due = "pods of an earlier tier have not left", false, Earliest(d.due, tierDeadline)
 	case mayReturn(p.pod) && inTime && now.Before(s.returnsFrom()):
 		d.why, d.wake = "its eviction is about to be sent", s.returnsFrom()
-	case awaitsSuccessor && p.stopReplacement == nil:
-		d.action, d.why = replace, "its replacement is being started"
-	case awaitsSuccessor && IsReady(p.pod):
-		d.why, d.blocked = cmp.Or(p.replacement.Waiting, "its replacement is being started"), p.replacement.Waiting != ""
-		// Until the Replacer has answered, its calls are in flight.
-		d.due = Earliest(d.due, Latest(cmp.Or(p.replacement.Until, now.Add(cluster.WriteTimeout)), now.Add(time.Second)))
+	case courteous && !p.answered:
+		// The Replacer's calls are in flight.
+		d.why, d.blocked, d.due = "its workload is being looked at", false, Earliest(d.due, now.Add(cluster.WriteTimeout))
+	case courteous && p.replacement.Waiting != "" && !Reached(p.replacement.Until, now) && (IsReady(p.pod) || p.pod.Spec.RestartPolicy != corev1.RestartPolicyAlways):
+		d.why, d.blocked, d.due = p.replacement.Waiting, p.replacement.Stuck, Earliest(d.due, p.replacement.Until)
 	case protected == "" && (p.reopened() || p.eviction.ready(now)):
 		d.action = evict
 	case d.blocked && !patient && !others.leaving && p.deletion.ready(now):

@@ -33,20 +33,23 @@ type API interface {
 	PodsUnder(ctx context.Context, budgets []*Budget) ([]*corev1.Pod, error)
 }
 
-// Replacer starts a pod's successor before the pod is evicted.
+// Replacer says what a pod should wait for, and starts its successor if need be.
 type Replacer interface {
 	// Wanted must not block. In doubt it says yes, and Replace settles the matter.
 	Wanted(pod *corev1.Pod) bool
-	// Replace reports each change until the wait is over. It may run on until ctx
-	// ends, which happens when the pod stops.
-	Replace(ctx context.Context, pod *corev1.Pod, drainBegan time.Time, report func(Replacement))
+	// Replace reports each change, until ctx ends or there will be no more. It is
+	// started again if the Courtesy changes.
+	Replace(ctx context.Context, pod *corev1.Pod, c Courtesy, report func(Replacement))
 }
 
-// Replacement is how a pod's successor is getting on. The zero value lets the pod go.
+// Replacement is how a pod's wait is getting on. The zero value lets the pod go.
 type Replacement struct {
-	// Waiting is why the pod should stay, which it should not past Until.
+	// Waiting is why the pod should stay, which it does not past Until. Stuck means that this may last.
 	Waiting string
 	Until   time.Time
+	Stuck   bool
+	// First means that the pod is replaced first.
+	First bool
 	// Failed is why the pod goes without a successor.
 	Failed string
 }
@@ -57,6 +60,8 @@ type Observer interface {
 	Stopping(pod *corev1.Pod, overridden string)
 	// Blocked reports each new reason why a pod cannot leave.
 	Blocked(pod *corev1.Pod, budget, why string)
+	// Waiting reports each new reason why a pod is kept serving for now.
+	Waiting(pod *corev1.Pod, why string)
 	// Progress is called on every pass.
 	Progress(Progress)
 }
@@ -294,9 +299,12 @@ func (e *Evictor) act(spanOf func(Tier) context.Context, open Tier, now time.Tim
 			after := e.schedule.decide(p, peers{tierOpen: true, leaving: true}, now)
 			d.due, d.wake = after.due, after.wake
 		}
-		if d.blocked && len(p.reported) < maxReports && !slices.Contains(p.reported, d.why) {
-			p.reported = append(p.reported, d.why)
-			e.Observer.Blocked(p.pod, p.budgets.String(), d.why)
+		if (d.blocked || d.why == p.replacement.Waiting) && len(p.reported) < maxReports && !slices.Contains(p.reported, d.why) {
+			if p.reported = append(p.reported, d.why); d.blocked {
+				e.Observer.Blocked(p.pod, p.budgets.String(), d.why)
+			} else {
+				e.Observer.Waiting(p.pod, d.why)
+			}
 		}
 		if named == nil || d.blocked && !progress.Blocked || d.blocked == progress.Blocked && TierOf(p.pod) < TierOf(named.pod) {
 			named, why = p, d.why

@@ -20,13 +20,15 @@ type Step struct {
 	LastCall     time.Time `json:"lastCall,omitzero"`
 	// ReplaceFirst means that a successor is started first, which may open the pod's budget.
 	ReplaceFirst bool `json:"replaceFirst,omitempty"`
+	// Waits is what the pod would be kept running for.
+	Waits string `json:"waits,omitempty"`
 	// NotReplaced is why a pod that asks for that would not get it.
 	NotReplaced string `json:"notReplaced,omitempty"`
 }
 
-// Plan says what a drain that began now would do, in order. replaceFirst gives a
-// Step's ReplaceFirst and NotReplaced.
-func (s Schedule) Plan(pods []*corev1.Pod, budgets []*Budget, replaceFirst func(*corev1.Pod) (bool, string), now time.Time) []Step {
+// Plan says what a drain that began now would do, in order. wait gives the
+// Replacer's first answer for a pod.
+func (s Schedule) Plan(pods []*corev1.Pod, budgets []*Budget, wait func(*corev1.Pod, Courtesy) Replacement, now time.Time) []Step {
 	rank := func(pod *corev1.Pod) Tier {
 		if why, _ := s.Stays(pod); why != "" {
 			return tiers
@@ -50,7 +52,8 @@ func (s Schedule) Plan(pods []*corev1.Pod, budgets []*Budget, replaceFirst func(
 		if isTerminating(pod) {
 			continue
 		}
-		step.ReplaceFirst, step.NotReplaced = replaceFirst(pod)
+		r := wait(pod, s.Courtesy(pod, c, now))
+		step.ReplaceFirst, step.Waits, step.NotReplaced = r.First, r.Waiting, r.Failed
 		switch step.Blocked, _ = protection(pod, now); {
 		case step.Blocked != "":
 		case len(c) == 1 && step.ReplaceFirst && c[0].Status.CurrentHealthy >= c[0].Status.DesiredHealthy && c[0].Status.ExpectedPods > 0:

@@ -169,9 +169,11 @@ func (r *rig) stop(pod *corev1.Pod, grace int64, deleted bool) {
 }
 
 func (r *rig) Wanted(pod *corev1.Pod) bool { return r.replaced[pod.Name] != nil }
-func (r *rig) Replace(ctx context.Context, pod *corev1.Pod, _ time.Time, report func(Replacement)) {
+func (r *rig) Replace(ctx context.Context, pod *corev1.Pod, _ Courtesy, report func(Replacement)) {
 	r.replaced[pod.Name](ctx, report)
 }
 func (*rig) Stopping(*corev1.Pod, string)           {}
 func (r *rig) Blocked(_ *corev1.Pod, _, why string) { r.blocks = append(r.blocks, why) }
 func (r *rig) Progress(p Progress)                  { r.progress = p }
+
+func (r *rig) Waiting(*corev1.Pod, string) {}

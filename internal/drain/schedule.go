@@ -34,6 +34,8 @@ type Terms struct {
 	Firm bool
 	// Dying means that the machine is going down now.
 	Dying bool
+	// Voluntary means that it could well stay for now.
+	Voluntary bool
 	// Began is when this node's drain began.
 	Began time.Time
 	// Hooked means that a lifecycle hook holds the machine until the drain ends.

@@ -145,7 +145,7 @@ func TestPlanGivesTurnGraceAndBudget(t *testing.T) {
 		newPod("agent", daemon), newPod("dns", critical), newPod("web-1", app("web")), newPod("web-2", app("web")),
 		newPod("db", app("db"), grace(600)), newPod("job", annotated(doNotDisrupt, " True")),
 	}
-	got := within(epoch, 2*time.Minute).Plan(pods, []*Budget{newBudget("web", "web", 1), newBudget("db", "db", 0)}, func(p *corev1.Pod) (bool, string) { return isCritical(p), "" }, epoch)
+	got := within(epoch, 2*time.Minute).Plan(pods, []*Budget{newBudget("web", "web", 1), newBudget("db", "db", 0)}, func(p *corev1.Pod, _ Courtesy) Replacement { return Replacement{First: isCritical(p)} }, epoch)
 	at := func(s time.Duration) time.Time { return epoch.Add(s * time.Second) }
 	want := []Step{
 		{Pod: "shop/db", Tier: 1, GraceSeconds: 115, Budget: "shop/db", Blocked: "budget shop/db allows no disruption", LastCall: at(60)},

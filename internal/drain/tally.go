@@ -14,7 +14,7 @@ const (
 	Overridden Fate = "overridden"
 	// Killed pods did not stop within their grace.
 	Killed Fate = "killed"
-	// Unreplaced pods asked for a replacement first, and left without one.
+	// Unreplaced pods left before their successor was there, or their work done.
 	Unreplaced Fate = "unreplaced"
 	// Stopping pods are terminating, but have not been seen to go.
 	Stopping Fate = "stopping"

@@ -23,7 +23,7 @@ func isEviction(r kube.Request) bool { return r.Resource == "pods/eviction" }
 
 func TestBlockedPodIsDeletedAtItsLastCall(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{Spot: true})
-	twice := kube.Workload{Name: "twice", On: node.Name, Stop: quick, Grace: 2 * time.Second, MaxUnavailable: "1"}
+	twice := kube.Workload{Name: "twice", On: node.Name, Stop: quick, Grace: 2 * time.Second, MaxUnavailable: "1", Annotations: neverFirst}
 	held := kube.Workload{Name: "held", On: node.Name, Stop: quick, Grace: 2 * time.Second, Annotations: map[string]string{"karpenter.sh/do-not-disrupt": "true"}}
 	l.Run(blocked("db", node), twice, held, kube.Workload{Name: "web", Replicas: 3, On: node.Name, Stop: quick})
 	addBudget(t, l, "second", map[string]string{"app": "twice"})

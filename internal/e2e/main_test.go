@@ -139,9 +139,12 @@ func awaitBlocked(l *lab.Lab) {
 	l.Await("a blocked pod", func() bool { return len(l.Logged("pod blocked")) > 0 })
 }
 
+// neverFirst keeps a Deployment's pods from being replaced first.
+var neverFirst = map[string]string{"lastcall/replace-first": "false"}
+
 // blocked is one pod that its budget never lets go.
 func blocked(name string, on *lab.Node) kube.Workload {
-	return kube.Workload{Name: name, On: on.Name, Stop: quick, Grace: 2 * time.Second, MinAvailable: "1"}
+	return kube.Workload{Name: name, On: on.Name, Stop: quick, Grace: 2 * time.Second, MinAvailable: "1", Annotations: neverFirst}
 }
 
 // unblock deletes the budget of a blocked workload.

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
 	"lastcall/internal/config"
+	"lastcall/internal/recent"
 	"lastcall/internal/retry"
 )
 
@@ -26,6 +27,8 @@ type Fleet struct {
 	ec2   ec2Calls
 	asg   *autoscaling.Client
 	scope config.Scope
+
+	recent recent.Value[[]Group]
 }
 
 func New(cfg aws.Config, scope config.Scope) *Fleet {

@@ -28,15 +28,33 @@ type Group struct {
 	Tags Tags
 	Owner
 
-	Desired  int
-	Deleting bool
-	WarmPool bool
+	Desired, Max int
+	Deleting     bool
+	WarmPool     bool
 	// Balanced means that target groups or balancers are attached to the group itself.
 	Balanced bool
 	// Rebalances means Capacity Rebalancing, and Operated that only another AWS service may change the group.
 	Rebalances, Operated, LaunchSuspended bool
 	// Members are keyed by instance ID.
 	Members map[string]Member
+}
+
+// Launching reports whether the group has, or is about to launch, an instance that has not joined its cluster.
+func (g Group) Launching(joined map[string]bool) bool {
+	weight := 0
+	for id, m := range g.Members {
+		if m.State == InService || strings.HasPrefix(m.State, "Pending") {
+			if weight += m.Weight; !joined[id] {
+				return true
+			}
+		}
+	}
+	return weight < g.Desired && !g.LaunchSuspended
+}
+
+// Scalable reports whether Cluster Autoscaler could add a node to the group.
+func (g Group) Scalable() bool {
+	return g.Tags.has("k8s.io/cluster-autoscaler/enabled") && (g.Desired < g.Max || g.Max == 0)
 }
 
 // Member is an instance as its group sees it.
@@ -81,6 +99,11 @@ func (f *Fleet) Groups(ctx context.Context) ([]Group, error) {
 	return f.groups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{MaxRecords: aws.Int32(100)})
 }
 
+// RecentGroups is Groups for callers that poll. They share one answer, which must not be changed.
+func (f *Fleet) RecentGroups(ctx context.Context) ([]Group, error) {
+	return f.recent.Get(ctx, 2*time.Second, f.Groups)
+}
+
 func (f *Fleet) groups(ctx context.Context, in *autoscaling.DescribeAutoScalingGroupsInput) ([]Group, error) {
 	var groups []Group
 	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(f.asg, in); pages.HasMorePages(); {
@@ -91,7 +114,7 @@ func (f *Fleet) groups(ctx context.Context, in *autoscaling.DescribeAutoScalingG
 		for _, g := range page.AutoScalingGroups {
 			group := Group{
 				Name: aws.ToString(g.AutoScalingGroupName), Tags: Tags{}, Members: map[string]Member{},
-				Desired: int(aws.ToInt32(g.DesiredCapacity)), Deleting: g.Status != nil, WarmPool: g.WarmPoolConfiguration != nil,
+				Desired: int(aws.ToInt32(g.DesiredCapacity)), Max: int(aws.ToInt32(g.MaxSize)), Deleting: g.Status != nil, WarmPool: g.WarmPoolConfiguration != nil,
 				Balanced:   len(g.TargetGroupARNs)+len(g.LoadBalancerNames) > 0,
 				Rebalances: aws.ToBool(g.CapacityRebalance), Operated: g.Operator != nil,
 				LaunchSuspended: slices.ContainsFunc(g.SuspendedProcesses, func(p types.SuspendedProcess) bool { return aws.ToString(p.ProcessName) == "Launch" }),

@@ -86,7 +86,7 @@ func (h *Handler) wire(cfg aws.Config, clusters *cluster.Pool, dryRun string) {
 		Function: h.function, Nodes: nodes, Fleet: instances, ClusterDeleting: clusters.Deleting, Balancers: balancer.New(cfg).Holding, Resume: h.resume,
 	}
 	h.launcher = launch.Launcher{Nodes: nodes, Restore: h.reconciler.Run}
-	h.planner = plan.Planner{Nodes: nodes, Hooks: h.hooks.List}
+	h.planner = plan.Planner{Nodes: nodes, Hooks: h.hooks.List, Groups: instances.RecentGroups}
 	h.provisioner = &provision.Provisioner{Enabled: s.AddHooks, DryRun: dryRun, Hooks: h.hooks, Groups: instances.GroupsWithWarmPools, Report: h.report}
 	h.sweeper = sweep.Sweeper{
 		Settings: s, Function: h.function, DryRun: dryRun != "", Fleet: instances, Sources: instances.Sources(), Clusters: clusters,

@@ -12,6 +12,7 @@ import (
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
+	"lastcall/internal/fleet"
 	"lastcall/internal/hook"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
@@ -22,8 +23,9 @@ import (
 
 // Planner is safe for concurrent use.
 type Planner struct {
-	Nodes verify.Nodes
-	Hooks func(ctx context.Context, group string) ([]hook.Hook, error)
+	Nodes  verify.Nodes
+	Groups func(context.Context) ([]fleet.Group, error)
+	Hooks  func(ctx context.Context, group string) ([]hook.Hook, error)
 }
 
 // Run answers with the plan. Why is the reason that nothing is drained.
@@ -60,30 +62,28 @@ func (p Planner) Run(ctx context.Context, r verify.Request, why string, recorder
 	if v.Action != config.Evict {
 		result.Reason += fmt.Sprintf("; the action for now is %s, which evicts nothing", v.Action)
 	}
-	result.Plan = drain.Schedule{Terms: v.Terms, Drain: r.Settings.Drain}.Plan(pods, budgets, replacesFirst(ctx, client), now)
+	replacer := replace.New(client, r.Settings)
+	replacer.DryRun, replacer.Capacity = true, replace.CapacityOf(p.Groups, r.Instance.Cluster)
+	result.Plan = drain.Schedule{Terms: v.Terms, Drain: r.Settings.Drain}.Plan(pods, budgets, waits(ctx, replacer), now)
 	result.Times.Deadline = v.Terms.Deadline.UTC().Truncate(time.Second)
 	return result, nil
 }
 
-// replacesFirst lists the namespaces only if a pod needs them.
-func replacesFirst(ctx context.Context, client *cluster.Client) func(*corev1.Pod) (bool, string) {
-	replacer := replace.New(client)
+// waits asks as a drain would, but detaches nothing and takes only the first answer.
+func waits(ctx context.Context, replacer *replace.Replacer) func(*corev1.Pod, drain.Courtesy) drain.Replacement {
 	list := sync.OnceFunc(func() {
 		ask, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		_ = replacer.ListNamespaces(ask) // Then only a pod's own annotation counts.
+		_ = replacer.ListNamespaces(ask) // Then only a pod's own annotations count.
 	})
-	return func(pod *corev1.Pod) (bool, string) {
-		if replacer.Wanted(pod) && !replace.Wants(pod, false) {
+	return func(pod *corev1.Pod, c drain.Courtesy) (first drain.Replacement) {
+		if replacer.Wanted(pod) {
 			list()
+			ctx, answered := context.WithCancel(ctx)
+			defer answered()
+			replacer.Replace(ctx, pod, c, func(r drain.Replacement) { first = r; answered() })
 		}
-		if !replacer.Wanted(pod) {
-			return false, ""
-		}
-		if err := replacer.Assess(ctx, pod); err != nil {
-			return false, err.Error()
-		}
-		return true, ""
+		return first
 	}
 }
 

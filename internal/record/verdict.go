@@ -102,7 +102,7 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 		v.Action = min(v.Action, config.Cordon) // Nothing is left to hear an eviction.
 	}
 
-	v.Terms = drain.Terms{Since: clock.Due(a), Deadline: clock.Start, Firm: clock.Firm(), Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked}
+	v.Terms = drain.Terms{Since: clock.Due(a), Deadline: clock.Start, Firm: clock.Firm(), Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked, Voluntary: v.Voluntary() && !v.Hooked}
 	if ready := kubenode.Readiness(node); ready.Status == corev1.ConditionUnknown {
 		v.Terms.Silent = ready.LastTransitionTime.Time
 	}

@@ -33,7 +33,7 @@ func declineIfFinal(err error, namespace string) error {
 	case errors.Is(err, ErrDeclined):
 		return err
 	case apierrors.IsForbidden(err) && !cluster.IsAdmission(err):
-		return declined("namespace %s does not bind the role lastcall-replace-first", namespace)
+		return declined("the rbac.yaml of this release is not applied, and namespace %s does not bind the role lastcall-replace-first", namespace)
 	case cluster.IsRefusal(err), apierrors.IsNotFound(err):
 		return declined("%w", err)
 	}

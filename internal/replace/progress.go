@@ -8,47 +8,77 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"lastcall/internal/drain"
+	"lastcall/internal/feed"
 )
 
-const (
-	// patience leaves an autoscaler time to bring a node.
-	patience = 10 * time.Minute
-	// blockedPatience is for a successor that the old pod itself keeps from running.
-	blockedPatience = 45 * time.Second
-)
+// blockedPatience is for a successor that the old pod itself keeps from running.
+const blockedPatience = 45 * time.Second
 
-// snapshot is all that decides whether a pod still waits for its successor. It
-// is read from the cluster, so every invocation and every node comes to the same.
+// snapshot is all that decides whether a pod still waits. It is read from the cluster,
+// so every invocation and every node comes to the same.
 type snapshot struct {
+	drain.Courtesy
 	owners
 	pod *corev1.Pod
-	// siblings are the Deployment's other pods. Unless live, they may be out of date.
-	siblings []*corev1.Pod
-	live     bool
-	// began is when the node's drain did.
-	began, now time.Time
+	// siblings are the workload's other pods. Unless live, they may be out of date.
+	siblings  []*corev1.Pod
+	live      bool
+	seenReady map[types.UID]time.Time
+	leaving   map[string]leavingNode
+	// now is the time of the snapshot, and wake when time alone would change the decision.
+	now, wake time.Time
+
+	// every means that the Deployment keeps its count of replicas, and not just one. asked means that the user said so.
+	every, asked bool
+	patience     time.Duration
+	// assessed means that it is known whether the pod can be doubled, and declined why it cannot.
+	assessed bool
+	declined error
+	// A successor is expected, or was until lately.
+	expected    bool
+	expectUntil time.Time
+
+	decided                       func()
+	refreshAt                     time.Time
+	pause                         time.Duration
+	nodes                         *feed.Feed[*corev1.Node]
+	stopNodes                     func()
+	nodesChanged, cordonedChanged <-chan struct{}
 }
 
-func (s snapshot) progress() drain.Replacement {
-	if s.live && isDetached(s.pod) && s.serving() >= min(readyWhenDetached(s.pod), int(*s.deployment.Spec.Replicas)) {
-		return drain.Replacement{}
+// progress is that of a pod that is replaced first.
+func (s *snapshot) progress() drain.Replacement {
+	if s.live && isDetached(s.pod) && s.every && s.serving() >= min(readyWhenDetached(s.pod), int(*s.deployment.Spec.Replicas)) {
+		return drain.Replacement{First: true}
 	}
-	why, limit := s.obstacle()
-	r := drain.Replacement{Waiting: why}
-	if since := s.waitingSince(); !since.IsZero() {
+	r := s.awaitSuccessor(s.waitingSince())
+	r.First = true
+	return r
+}
+
+func (s *snapshot) awaitSuccessor(since time.Time) drain.Replacement {
+	why, stuck, limit := s.obstacle()
+	return s.bounded(drain.Replacement{Waiting: why, Stuck: stuck}, since, limit)
+}
+
+// bounded ends a wait at its limit. Before maintenance, only the date ends one that may yet succeed.
+func (s *snapshot) bounded(r drain.Replacement, since time.Time, limit time.Duration) drain.Replacement {
+	if !since.IsZero() && (!s.Voluntary || limit < s.patience) {
 		r.Until = since.Add(limit)
 	}
-	if !r.Until.IsZero() && !s.now.Before(r.Until) {
-		return drain.Replacement{Failed: "the wait was given up, because " + why}
+	if drain.Reached(r.Until, s.now) {
+		return drain.Replacement{Failed: "the wait was given up, because " + r.Waiting}
 	}
 	return r
 }
 
 // serving counts the replicas that the Deployment keeps if the pod goes. Detached
 // pods go in order, so that two never count on the same successor.
-func (s snapshot) serving() (n int) {
+func (s *snapshot) serving() (n int) {
 	for _, p := range s.siblings {
 		ready := condition(p, corev1.PodReady)
 		switch at := detachedAt(s.pod); {
@@ -58,7 +88,7 @@ func (s snapshot) serving() (n int) {
 				n++
 			}
 		case drain.IsReady(p):
-			if s.minReady() == 0 || !s.now.Before(ready.LastTransitionTime.Add(s.minReady())) {
+			if s.takesTraffic(p) {
 				n++
 			}
 		case p.Status.Phase == corev1.PodRunning && p.CreationTimestamp.Time.Before(at.Truncate(time.Second)) &&
@@ -70,7 +100,7 @@ func (s snapshot) serving() (n int) {
 }
 
 // readyNow is how many replicas a pod that is detached now must leave Ready.
-func (s snapshot) readyNow() int {
+func (s *snapshot) readyNow() int {
 	ready, limit := 1, int(*s.deployment.Spec.Replicas)
 	for _, p := range s.siblings {
 		if drain.IsReady(p) {
@@ -83,12 +113,12 @@ func (s snapshot) readyNow() int {
 // waitingSince is when the pod was detached or, while it waits for room in the
 // surge, when those ahead of it were. A successor that has had no node for longer
 // moves it back, so that a Deployment's pods do not each take the whole patience.
-func (s snapshot) waitingSince() (since time.Time) {
+func (s *snapshot) waitingSince() (since time.Time) {
 	for _, p := range append([]*corev1.Pod{s.pod}, s.siblings...) {
 		switch {
 		case p.DeletionTimestamp != nil:
 		case isDetached(p) && (p == s.pod || !isDetached(s.pod) && p.Spec.NodeName == s.pod.Spec.NodeName):
-			since = drain.Earliest(since, cmp.Or(detachedAt(p), s.began))
+			since = drain.Earliest(since, cmp.Or(detachedAt(p), s.Began))
 		case s.unplaced(p):
 			since = drain.Earliest(since, p.CreationTimestamp.Time)
 		}
@@ -97,8 +127,9 @@ func (s snapshot) waitingSince() (since time.Time) {
 }
 
 // obstacle says what the successor waits for, and how long that is worth.
-func (s snapshot) obstacle() (why string, limit time.Duration) {
-	for _, c := range s.set.Status.Conditions {
+func (s *snapshot) obstacle() (why string, stuck bool, limit time.Duration) {
+	patience := s.patience
+	for _, c := range ptr.Deref(s.set, appsv1.ReplicaSet{}).Status.Conditions {
 		if c.Type != appsv1.ReplicaSetReplicaFailure || c.Status != corev1.ConditionTrue {
 			continue
 		}
@@ -109,10 +140,10 @@ func (s snapshot) obstacle() (why string, limit time.Duration) {
 		}
 		// The message begins with the name of the pod, which is new each time.
 		_, reason, _ := strings.Cut(c.Message, " is forbidden: ")
-		return "its replacement cannot be created: " + cmp.Or(reason, c.Message), limit
+		return "its replacement cannot be created: " + cmp.Or(reason, c.Message), true, limit
 	}
 	if slices.ContainsFunc(s.siblings, s.cameBack) {
-		return "its replacement was put on this same node", blockedPatience
+		return "its replacement was put on this same node", true, blockedPatience
 	}
 	for _, p := range s.siblings {
 		if message := condition(p, corev1.PodScheduled).Message; s.unplaced(p) && message != "" {
@@ -120,10 +151,10 @@ func (s snapshot) obstacle() (why string, limit time.Duration) {
 			if limit = patience; blocksSuccessor(s.pod, message) {
 				limit = blockedPatience
 			}
-			return "its replacement cannot be scheduled: " + message, limit
+			return "its replacement cannot be scheduled: " + strings.TrimSuffix(message, " no new claims to deallocate,"), true, limit
 		}
 	}
-	return "its replacement is not Ready", patience + s.minReady()
+	return "its replacement is not Ready", false, patience + s.minReady()
 }
 
 // blocksSuccessor reads the scheduler's message for a rule that counts the old
@@ -139,15 +170,18 @@ func blocksSuccessor(pod *corev1.Pod, message string) bool {
 	return strings.Contains(message, "free ports") || strings.Contains(message, "topology spread")
 }
 
-func (s snapshot) unplaced(p *corev1.Pod) bool {
-	return p.Spec.NodeName == "" && p.DeletionTimestamp == nil && !p.CreationTimestamp.Time.Before(s.began.Truncate(time.Second))
+func (s *snapshot) unplaced(p *corev1.Pod) bool {
+	return p.Spec.NodeName == "" && p.DeletionTimestamp == nil && !p.CreationTimestamp.Time.Before(s.Began.Truncate(time.Second))
 }
 
-func (s snapshot) cameBack(p *corev1.Pod) bool {
-	return p.Spec.NodeName == s.pod.Spec.NodeName && p.DeletionTimestamp == nil && p.CreationTimestamp.After(s.began)
+func (s *snapshot) cameBack(p *corev1.Pod) bool {
+	return p.Spec.NodeName == s.pod.Spec.NodeName && p.DeletionTimestamp == nil && p.CreationTimestamp.After(s.Began)
 }
 
-func (s snapshot) minReady() time.Duration {
+func (s *snapshot) minReady() time.Duration {
+	if s.deployment == nil {
+		return 0
+	}
 	return time.Duration(s.deployment.Spec.MinReadySeconds) * time.Second
 }
 

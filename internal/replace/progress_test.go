@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"lastcall/internal/drain"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,7 +72,7 @@ func TestWhenTheWaitForASuccessorEnds(t *testing.T) {
 	old := func(ready int, traits ...trait) *corev1.Pod {
 		return replica("old", "a", append(traits, detached(1, ready))...)
 	}
-	successor := replica("new", "c", created(1), ready(corev1.ConditionTrue, 4))
+	successor := replica("new", "c", created(1), ready(corev1.ConditionTrue, 2))
 	legacy := replica("old", "a", func(p *corev1.Pod) { p.Annotations = map[string]string{setAnnotation: "web-1"} })
 	for name, c := range map[string]struct {
 		pod                *corev1.Pod
@@ -82,7 +84,7 @@ func TestWhenTheWaitForASuccessorEnds(t *testing.T) {
 		failed string
 	}{
 		"the successor is Ready":         {pod: old(1), siblings: pods{successor}, replicas: 1, ends: 5},
-		"and has been for long enough":   {pod: old(1), siblings: pods{successor}, replicas: 1, minReady: 30, ends: 34},
+		"and has been for long enough":   {pod: old(1), siblings: pods{successor}, replicas: 1, minReady: 30, ends: 32},
 		"another replica was not Ready":  {pod: old(1), siblings: pods{successor, replica("sick", "b", ready(corev1.ConditionFalse, -60))}, replicas: 2, ends: 5},
 		"or has failed since":            {pod: old(2), siblings: pods{successor, replica("sick", "b", ready(corev1.ConditionFalse, 3))}, replicas: 2, ends: 5},
 		"the Deployment was scaled down": {pod: old(3), siblings: pods{replica("other", "b")}, replicas: 1, ends: 5},
@@ -102,7 +104,7 @@ func TestWhenTheWaitForASuccessorEnds(t *testing.T) {
 		"a quota":               {pod: old(1), replicas: 1, setFailure: `pods "web-x" is forbidden: exceeded quota: pods`, ends: 5, failed: "created: exceeded quota"},
 		"the same node":         {pod: old(1), siblings: pods{replica("new", "a", created(1))}, replicas: 1, ends: 46, failed: "same node"},
 	} {
-		s := snapshot{pod: c.pod, siblings: c.siblings, live: true, began: began, owners: owners{
+		s := snapshot{pod: c.pod, siblings: c.siblings, live: true, Courtesy: drain.Courtesy{Began: began}, every: true, patience: 10 * time.Minute, owners: owners{
 			&appsv1.ReplicaSet{}, &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: &c.replicas, MinReadySeconds: c.minReady}},
 		}}
 		if c.setFailure != "" {

@@ -1,28 +1,27 @@
-// Package replace brings up a pod's successor before the pod is evicted.
+// Package replace keeps a workload serving while its pods leave: it says which pods
+// should wait, and for what. Start with decide.
 //
-// It detaches the pod from its ReplicaSet by removing the pod-template-hash
-// label. The pod keeps serving, and keeps counting towards its budget, while
-// the ReplicaSet makes a new one. The Deployment is never written to, so no
+// To bring up a successor first, it detaches the pod from its ReplicaSet by removing the
+// pod-template-hash label. The pod keeps serving, and keeps counting towards its budget,
+// while the ReplicaSet makes a new one. The Deployment is never written to, so no
 // autoscaler or GitOps tool has anything to correct.
 package replace
 
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/singleflight"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"lastcall/internal/cluster"
+	"lastcall/internal/config"
 	"lastcall/internal/drain"
-	"lastcall/internal/feed"
 	"lastcall/internal/retry"
 )
 
@@ -31,36 +30,68 @@ const (
 	firstRefresh, lastRefresh = time.Second, 5 * time.Second
 	// stepLimit is how long one step may keep failing.
 	stepLimit = cluster.WriteTimeout + 4*time.Second
+	// headStart is the longest that a spare pod lets the others' successors take the room first.
+	headStart = time.Second
 )
 
-var errTooSlow = errors.New("replacement first could not be arranged in time")
+var errTooSlow = errors.New("the cluster did not answer in time")
 
 // Replacer serves one drain, plan or check. It is safe for concurrent use.
 type Replacer struct {
-	client *cluster.Client
-	// optedIn may be read once listed is closed.
-	optedIn   map[string]bool
-	listed    chan struct{}
-	probes    singleflight.Group
-	selectors sync.Map
+	// Capacity must be set for Replace. DryRun makes that report what it would detach.
+	Capacity Capacity
+	DryRun   bool
+
+	client   *cluster.Client
+	settings config.Settings
+	// namespaces may be read once listed is closed.
+	namespaces map[string]map[string]string
+	listed     chan struct{}
+	selectors  sync.Map
+	room       room
+	// moving counts the pods that have been detached or let go.
+	moving atomic.Int32
 
 	mu sync.Mutex
 	// surging holds the pods that are being detached, ahead of what a watch shows.
 	surging map[types.UID]bool
+	jobPods map[types.UID][]types.UID
+	// undecided counts the pods that may yet need a successor at once. decided is closed at zero.
+	undecided int
+	decided   chan struct{}
 }
 
-func New(client *cluster.Client) *Replacer {
-	return &Replacer{client: client, optedIn: map[string]bool{}, listed: make(chan struct{}), surging: map[types.UID]bool{}}
+// New takes the settings in force for the node.
+func New(client *cluster.Client, s config.Settings) *Replacer {
+	return &Replacer{
+		client: client, settings: s, namespaces: map[string]map[string]string{}, listed: make(chan struct{}),
+		surging: map[types.UID]bool{}, jobPods: map[types.UID][]types.UID{}, room: room{promised: map[types.UID]promise{}},
+	}
 }
 
-// Replace implements drain.Replacer. After the wait it stays with a detached pod,
-// to give it back if its ReplicaSet is scaled to zero or removed.
-func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod, drainBegan time.Time, report func(drain.Replacement)) {
+// Wanted reports whether the pod could have something to wait for.
+func (r *Replacer) Wanted(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if runsToCompletion(pod) {
+		return pod.Status.Phase == corev1.PodRunning && (isProtected(pod) || owner != nil && owner.Kind == "Job")
+	}
+	return isDetached(pod) || owner != nil && drain.TierOf(pod) != drain.Daemons && drain.IsReady(pod)
+}
+
+// Replace implements drain.Replacer. It stays with a detached pod, to give it back if its
+// ReplicaSet is scaled to zero or removed.
+func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod, c drain.Courtesy, report func(drain.Replacement)) {
+	decided := r.deciding()
+	defer decided()
+	s := &snapshot{Courtesy: c, pod: pod, seenReady: map[types.UID]time.Time{}, decided: decided}
+	settings, _ := r.Settings(ctx, pod, briefListing)
 	var last drain.Replacement
-	if r.confirmWanted(ctx, pod) {
-		s := &snapshot{pod: pod, began: drainBegan}
+	if s.configure(settings); runsToCompletion(pod) {
+		decided()
+		last = r.awaitCompletion(ctx, pod, c, settings)
+	} else if s.every || !c.Over && (!c.Budgeted || c.Voluntary) || isDetached(pod) {
 		err := r.follow(ctx, s, report)
-		if isDetached(s.pod) && (err == nil || apierrors.IsNotFound(err) || errors.Is(err, errNoDeployment)) {
+		if isDetached(s.pod) && !r.DryRun && (err == nil || apierrors.IsNotFound(err) || errors.Is(err, errNoDeployment)) {
 			err = step(ctx, pod, func(ctx context.Context) error { return giveBack(ctx, r.client, s.pod) })
 		}
 		if err != nil {
@@ -68,110 +99,9 @@ func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod, drainBegan time
 		}
 	}
 	if ctx.Err() == nil {
+		r.moving.Add(1)
 		report(last)
 	}
-}
-
-// follow returns nil if the pod's ReplicaSet wants no pods any more.
-func (r *Replacer) follow(ctx context.Context, s *snapshot, report func(drain.Replacement)) error {
-	if err := step(ctx, s.pod, func(ctx context.Context) (err error) { s.owners, err = r.assess(ctx, s.pod); return err }); err != nil {
-		return err
-	}
-	selector, err := metav1.LabelSelectorAsSelector(s.deployment.Spec.Selector)
-	if err != nil {
-		return err
-	}
-	query := cluster.Query[*corev1.Pod]{Namespace: s.pod.Namespace, Labels: selector.String()}
-	query.Shared = "pods in " + query.Namespace + " with " + query.Labels
-	pods, stop := cluster.Pods.Follow(ctx, r.client, query)
-	defer stop()
-	if err := step(ctx, s.pod, func(ctx context.Context) error { return pods.Until(ctx, func([]*corev1.Pod) bool { return true }) }); err != nil {
-		return err
-	}
-
-	pause := firstRefresh
-	refresh := time.NewTimer(pause)
-	defer refresh.Stop()
-	for *s.set.Spec.Replicas > 0 {
-		view := pods.View()
-		s.update(view)
-		progress := s.progress()
-		if !isDetached(s.pod) && progress.Failed != "" {
-			return errors.New(progress.Failed)
-		}
-		if !isDetached(s.pod) && r.takeSurge(s) {
-			if err := r.detach(ctx, s); err != nil {
-				return err
-			}
-			pause = firstRefresh
-			refresh.Reset(pause)
-			continue
-		}
-		report(progress)
-
-		select {
-		case <-view.Changed:
-		case <-refresh.C:
-			if err := r.refresh(ctx, s); err != nil {
-				return err
-			}
-			pause = min(2*pause, lastRefresh)
-			refresh.Reset(pause)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	return nil
-}
-
-func (s *snapshot) update(view feed.View[*corev1.Pod]) {
-	s.live, s.now = view.State == feed.Live, time.Now()
-	s.siblings = slices.DeleteFunc(view.Items, func(p *corev1.Pod) bool { return p.UID == s.pod.UID })
-	slices.SortFunc(s.siblings, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-}
-
-// refresh keeps the owners as they were after an error that may pass.
-func (r *Replacer) refresh(ctx context.Context, s *snapshot) error {
-	o, err := r.ownersOf(ctx, s.pod)
-	if err == nil {
-		s.owners = o
-	}
-	if err = declineIfFinal(err, s.pod.Namespace); errors.Is(err, ErrDeclined) {
-		return err
-	}
-	return nil
-}
-
-// takeSurge reserves a place for the pod within its Deployment's maxSurge, which
-// each node applies for itself.
-func (r *Replacer) takeSurge(s *snapshot) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	taken := 0
-	for _, p := range s.siblings {
-		if p.Spec.NodeName == s.pod.Spec.NodeName && p.DeletionTimestamp == nil && (isDetached(p) || r.surging[p.UID]) {
-			taken++
-		}
-	}
-	r.surging[s.pod.UID] = taken < s.surge()
-	return r.surging[s.pod.UID]
-}
-
-func (r *Replacer) detach(ctx context.Context, s *snapshot) error {
-	err := step(ctx, s.pod, func(ctx context.Context) error {
-		pod, err := detach(ctx, r.client, s.pod, s.owners, s.readyNow())
-		if err == nil && !isDetached(pod) {
-			err = declined("admission undid the change to the pod")
-		}
-		if err == nil {
-			s.pod = pod
-		}
-		return err
-	})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.surging[s.pod.UID] = err == nil
-	return err
 }
 
 // step retries a call until it passes, is declined or reaches stepLimit.

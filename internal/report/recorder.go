@@ -179,6 +179,12 @@ func (s *Recorder) Stopping(pod *corev1.Pod, overridden string) {
 	s.counts[metric]++
 }
 
+// PodWaiting tells why a pod is kept running for now.
+func (s *Recorder) PodWaiting(pod *corev1.Pod, why string) {
+	s.Log().Info("pod waiting", KeyPod, drain.Name(pod), KeyReason, why)
+	s.podEvent(pod, corev1.EventTypeNormal, waitingReason, "The pod keeps running: "+why)
+}
+
 // Blocked tells what a pod waits for.
 func (s *Recorder) Blocked(pod *corev1.Pod, budget, why string) {
 	s.Log().Warn("pod blocked", KeyPod, drain.Name(pod), "budget", budget, KeyReason, why)

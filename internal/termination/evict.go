@@ -43,6 +43,8 @@ type observer struct {
 
 func (o *observer) Stopping(pod *corev1.Pod, overridden string) { o.recorder.Stopping(pod, overridden) }
 
+func (o *observer) Waiting(pod *corev1.Pod, why string) { o.recorder.PodWaiting(pod, why) }
+
 func (o *observer) Blocked(pod *corev1.Pod, budget, why string) {
 	o.recorder.Blocked(pod, budget, why)
 	o.wake()
@@ -76,10 +78,11 @@ func (r *run) openEviction(ctx context.Context, s Snapshot, first podList) *evic
 	e.observer.latest.Store(&Progress{Reason: "the node's pods to be listed"})
 	e.pods.Replace(first.pods, feed.Stale)
 	r.calls.start(ctx, "watch pods", func(ctx context.Context) { cluster.Pods.Watch(ctx, r.client, cluster.PodsOn(s.Node.Name), e.pods) })
-	replacer := replace.New(r.client)
+	replacer := replace.New(r.client, r.settings)
+	replacer.Capacity = replace.CapacityOf(r.deps.Fleet.RecentGroups, r.instance.Cluster)
 	r.calls.start(ctx, "list namespaces", func(ctx context.Context) {
 		if err := replacer.ListNamespaces(ctx); err != nil && ctx.Err() == nil {
-			r.recorder.Log().Warn("only pods can ask for replacement first", report.KeyError, err)
+			r.recorder.Log().Warn("annotations of namespaces not read", report.KeyError, err)
 		}
 	})
 	e.evictor = &drain.Evictor{API: r.client, Replacer: replacer, Observer: e.observer, Pods: e.pods, Budgets: r.followBudgets(ctx, first)}

@@ -8,15 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
-	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
+	"lastcall/internal/replace"
 	"lastcall/internal/report"
 	"lastcall/internal/verify"
 )
@@ -145,7 +144,7 @@ func (r *run) isTeardown(ctx context.Context, client *cluster.Client, s Snapshot
 	if time.Since(s.Verdict.Terms.Since) > bootPatience {
 		return true, nil
 	}
-	groups, err := r.deps.Fleet.Groups(ctx)
+	groups, err := r.deps.Fleet.RecentGroups(ctx)
 	return !slices.ContainsFunc(groups, func(g fleet.Group) bool {
 		return g.FoundIn(r.instance.Cluster).Cluster == r.instance.Cluster && !g.Deleting && capacity(g, nodes) < g.Desired
 	}), err
@@ -153,11 +152,7 @@ func (r *run) isTeardown(ctx context.Context, client *cluster.Client, s Snapshot
 
 // hasNode reports whether one of the nodes could take the successor of a pod that is still running.
 func hasNode(pod *corev1.Pod, nodes []*corev1.Node) bool {
-	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(nodes, func(n *corev1.Node) bool {
-		matches, _ := affinity.Match(n) // The API server has validated it.
-		return matches && kubenode.TakesPods(n) && drain.Tolerates(pod, n.Spec.Taints...)
-	})
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(nodes, func(n *corev1.Node) bool { return replace.Fits(pod, n) })
 }
 
 func (r *run) mustLeave(pod *corev1.Pod) bool {

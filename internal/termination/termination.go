@@ -36,7 +36,7 @@ type Fleet interface {
 	Interruption(ctx context.Context, id string) (notice.Notice, bool, error)
 	Membership(ctx context.Context, id string) (fleet.Member, error)
 	Group(ctx context.Context, name string, withMembers bool) (fleet.Group, error)
-	Groups(context.Context) ([]fleet.Group, error)
+	RecentGroups(context.Context) ([]fleet.Group, error)
 	Detach(ctx context.Context, id, group string, deadline time.Time) error
 }
 

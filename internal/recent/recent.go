@@ -1,0 +1,36 @@
+// Package recent shares one look-up among callers that can do with an answer a few seconds old.
+package recent
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Value is ready to use.
+type Value[T any] struct {
+	once  sync.Once
+	lock  chan struct{}
+	read  time.Time
+	value T
+	err   error
+}
+
+// Get calls read if the last answer, or error, is older than maxAge. One caller reads at a time.
+func (v *Value[T]) Get(ctx context.Context, maxAge time.Duration, read func(context.Context) (T, error)) (value T, err error) {
+	v.once.Do(func() { v.lock = make(chan struct{}, 1) })
+	select {
+	case v.lock <- struct{}{}:
+		defer func() { <-v.lock }()
+	case <-ctx.Done():
+		return value, context.Cause(ctx)
+	}
+	// Round(0) compares wall clocks: the monotonic one may stand still in a frozen sandbox.
+	if time.Now().Round(0).Sub(v.read) < maxAge {
+		return v.value, v.err
+	}
+	if value, err = read(ctx); ctx.Err() == nil { // One caller's leaving is no answer for the others.
+		v.value, v.err, v.read = value, err, time.Now().Round(0)
+	}
+	return value, err
+}
