@@ -135,7 +135,7 @@ func TestTheCheckFindsEachFaultInADryRun(t *testing.T) {
 	wantFindings(t, findings, "no-hook: group bare", "attached-balancer: group bare", "untagged: group forgotten",
 		"abandon: hook lastcall of group workers", "foreign-hook: hook old-drainer of group workers",
 		"budget-never-opens: budget "+l.Namespace+"/single", "several-budgets: budgets again, slow in namespace "+l.Namespace,
-		"long-grace: namespace "+l.Namespace, "concurrency: "+function, "dry-run: "+function)
+		"long-grace: namespace "+l.Namespace, "late-replacement: group workers", "concurrency: "+function, "dry-run: "+function)
 	if result.Outcome != "failed" || result.Errors != 1 || result.Findings[0].Rule != "no-hook" || !result.DryRun || len(result.Clusters[0].Nodes) != 3 {
 		t.Errorf("the answer is %+v", result)
 	}
