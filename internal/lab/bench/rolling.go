@@ -13,7 +13,7 @@ import (
 
 const rollingMethod = `Ten full nodes have two replicas each and no budget. They go in two waves of five, and a new node turns Ready 5 s after its wave begins.
 Replicas start in 1 s and stop in 1 s. kubectl is one process for each node, started with the wave.
-A pod is Pending until it is Ready, so 20 pod-seconds is the least there can be. Paced means MaxDrainsPerGroup=1 and ReplacementWait=5m.`
+A new pod waits until it is Ready, so 20 pod-seconds is the least there can be. Paced means MaxDrainsPerGroup=1 and ReplacementWait=5m.`
 
 func (b *bench) rolling() table {
 	usual := scenario{alone: 2 * second, arrange: roll}
@@ -21,7 +21,7 @@ func (b *bench) rolling() table {
 	paced.options.Parameters = map[string]string{"MaxDrainsPerGroup": "1", "ReplacementWait": "5m"}
 	cases := slices.Concat(b.against("rolling/paced", paced, contender{"Lastcall, paced", withLastcall.ready}), b.against("rolling/default", usual, withLastcall, withKubectl))
 	b.sideBySide(b.openStage, 0, cases)
-	t := table{title: "A rolling replacement", method: rollingMethod, header: []string{"Drainer", "Fewest Ready, of 20", "Pod-seconds Pending", "Until all have moved"}}
+	t := table{title: "A rolling replacement", method: rollingMethod, header: []string{"Drainer", "Fewest Ready, of 20", "Pod-seconds of waiting", "Until all have moved"}}
 	for _, c := range cases {
 		t.rows = append(t.rows, []string{c.contender.name, c.runs.cell("fewest", "%.0f"), c.runs.cell("pending", "%.1f"), c.runs.cell("time", "%.1f s")})
 	}
@@ -33,7 +33,7 @@ func roll(t *trial) func(drainer) sample {
 	web := kube.Workload{Name: "web", Service: true, Replicas: 20, Start: second, Stop: second, CPU: "8"}
 	t.Run(web)
 	ready := t.watchReady(web)
-	pending := follow(t.watchPods(), func(pod *corev1.Pod) (string, int) { return "", oneIf(pod.Status.Phase == corev1.PodPending) })
+	pending := follow(t.watchPods(), func(pod *corev1.Pod) (string, int) { return "", oneIf(pod.DeletionTimestamp == nil && !isReady(pod)) })
 	return func(d drainer) sample {
 		start := time.Now()
 		for wave := range slices.Chunk(old, 5) {
