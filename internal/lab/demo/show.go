@@ -92,9 +92,8 @@ func workload(name string, replicas int, on *lab.Node) kube.Workload {
 func deploy(l *lab.Lab, forWeb, forService, forAPI *lab.Node) {
 	web, single := workload("web", 2, forWeb), workload(service, 1, forService)
 	web.MaxUnavailable = "1"
-	single.Service, single.Annotations = true, map[string]string{"lastcall/replace-first": "true"}
+	single.Service = true
 	l.Run(web, single, workload("api", 2, forAPI))
-	l.AllowReplacing()
 }
 
 func (s stage) warn(node *lab.Node) (deadline time.Time) {

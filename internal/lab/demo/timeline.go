@@ -71,8 +71,6 @@ func (t *timeline) logged(line lambda.Line) {
 	switch message := line.Field("message"); {
 	case line.Field("level") == "error":
 		t.say(red, "Lastcall", "%s: %s%s", message, line.Field("error"), line.Field("reason"))
-	case message == "drain waiting":
-		t.say(cyan, "Lastcall", "waits for %s", line.Field("reason"))
 	case message == "drain finished":
 		t.say(cyan, "Lastcall", "%s is %s: %s", line.Field("node-name"), line.Field("outcome"), line.Field("reason"))
 	}
