@@ -1,6 +1,6 @@
 .PHONY: check-terraform
 ci-extra: check-terraform
 
-check-terraform: shims $(EXTRA)/installed ## Apply the worker pool to moto, and run the function's look-ups there
-	$(EXTRA)/bin/tofu fmt -check -diff docs/terraform
-	$(EXTRA_TEST) ./docs/terraform
+check-terraform: build shims release-native $(EXTRA)/installed ## Apply the Terraform module and the worker pool to moto
+	$(EXTRA)/bin/tofu fmt -check -diff -recursive docs/terraform functions/drainer/terraform
+	LASTCALL_RELEASE="$(abspath $(RELEASE))" $(EXTRA_TEST) -timeout 30m ./functions/drainer/terraform ./docs/terraform

@@ -14,7 +14,7 @@ variable "subnet_ids" {
 }
 
 variable "shim_policy_arn" {
-  description = "The Lastcall stack's output ShimPolicyArn."
+  description = "The Lastcall module's output shim_policy_arn, or the stack's ShimPolicyArn."
   type        = string
 }
 
