@@ -925,6 +925,7 @@ Resources:
       AlarmName: !Sub ${AWS::StackName}-orphaned-instance
       AlarmDescription: A detached instance has outlived its spot warning. Terminate it. The log lines "instance outlived its warning" name it.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
+      OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall
       MetricName: OrphanedInstances
       Dimensions: [{Name: Function, Value: !Ref Drainer}]
