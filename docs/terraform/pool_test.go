@@ -131,8 +131,8 @@ func (a account) checkRBAC(kubectl func(args ...string) string) {
 
 	// Kustomize logs a warning first, and puts blank lines into folded text, which CEL ignores.
 	objects := func(flag, path string) string {
-		out := kubectl("create", "--dry-run=client", "--output=json", flag, path)
-		return strings.ReplaceAll(out[strings.Index(out, "{"):], `\n\n`, `\n`)
+		_, out, _ := strings.Cut(kubectl("create", "--dry-run=client", "--output=json", flag, path), "{")
+		return strings.ReplaceAll(out, `\n\n`, `\n`)
 	}
 	if got, want := objects("--kustomize", release), objects("--filename", release+"/rbac.yaml"); got != want {
 		a.t.Errorf("Kustomize gives\n%s\nand the file has\n%s", got, want)

@@ -12,8 +12,8 @@ locals {
     variable => contains(local.secret_names, name) ? var.secret_settings[name] : local.settings[name] if name != ""
   }
 
-  # What CloudFormation would refuse. No message repeats a value.
-  problems = compact(concat(
+  # What CloudFormation would refuse. No message repeats a value, so a sensitive one need not hide them.
+  problems = nonsensitive(sensitive(compact(concat(
     [for name in keys(var.settings) : "${name} is not a setting" if !contains(keys(local.parameters), name)],
     [for name in keys(var.settings) : "${name} belongs in secret_settings" if contains(local.hidden, name)],
     [for name in local.secret_names : "${name} is not one of the secret settings ${join(", ", local.hidden)}" if !contains(local.hidden, name)],
@@ -34,5 +34,5 @@ locals {
       if p.Type == "Number"
     ],
     [(local.settings.SubnetIds == "") == (local.settings.SecurityGroupIds == "") ? "" : "SubnetIds and SecurityGroupIds go together"],
-  ))
+  ))))
 }
