@@ -27,8 +27,8 @@ type key struct {
 	// variable is the shell variable that stands in for a value that must not
 	// be printed, or that is kept outside the file.
 	variable string
-	// implicit is NTH's default, where ours differs.
-	implicit string
+	// implicit is NTH's default, where ours differs, and change is what ours does.
+	implicit, change string
 
 	differs, needless string // Why, unless it is simply carried over.
 }
@@ -52,11 +52,14 @@ var keys = slices.Concat([]key{
 	{helm: "dryRun", env: "DRY_RUN", to: to("DryRun"), parse: boolean,
 		differs: "A dry run of Lastcall also leaves hooks alone."},
 	{helm: "cordonOnly", env: "CORDON_ONLY", to: to("CordonOnly"), parse: boolean},
-	{helm: "taintNode", env: "TAINT_NODE", to: to("TaintNode"), parse: boolean, implicit: "false"},
+	{helm: "taintNode", env: "TAINT_NODE", to: to("TaintNode"), parse: boolean, implicit: "false",
+		change: "Nodes are tainted as well as cordoned."},
 	{env: "TAINT_EFFECT", to: to("TaintEffect"), parse: taintEffect},
 	{helm: "enableOutOfServiceTaint", env: "ENABLE_OUT_OF_SERVICE_TAINT", to: to("TaintOutOfService"), parse: boolean, implicit: "false",
+		change:  "A node whose machine is off gets the out-of-service taint, which frees its volumes.",
 		differs: "The taint comes once the machine is off, not after the drain."},
-	{helm: "excludeFromLoadBalancers", env: "EXCLUDE_FROM_LOAD_BALANCERS", to: to("ExcludeFromLoadBalancers"), parse: boolean, implicit: "false"},
+	{helm: "excludeFromLoadBalancers", env: "EXCLUDE_FROM_LOAD_BALANCERS", to: to("ExcludeFromLoadBalancers"), parse: boolean, implicit: "false",
+		change: "A draining node leaves its load balancers."},
 	{helm: "deleteLocalData", env: "DELETE_LOCAL_DATA", to: to("DeleteLocalData"), parse: boolean,
 		differs: "With false, a pod with an emptyDir stays, but the others still leave."},
 	{helm: "ignoreDaemonSets", env: "IGNORE_DAEMON_SETS",
@@ -69,12 +72,14 @@ var keys = slices.Concat([]key{
 		differs: "A drain lasts until AWS's own deadline. BudgetPatience limits the wait for budgets."},
 	{helm: "awsRegion", env: "AWS_REGION", to: to(regionOption), parse: region},
 
-	{helm: "emitKubernetesEvents", env: "EMIT_KUBERNETES_EVENTS", to: to("EmitKubernetesEvents"), parse: boolean, implicit: "false"},
+	{helm: "emitKubernetesEvents", env: "EMIT_KUBERNETES_EVENTS", to: to("EmitKubernetesEvents"), parse: boolean, implicit: "false",
+		change: "Drains write Kubernetes Events."},
 	{helm: "kubernetesEventsExtraAnnotations", env: "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS", to: to("KubernetesEventsExtraAnnotations")},
 	{helm: "kubernetesExtraEventsAnnotations", supersededBy: "KUBERNETES_EVENTS_EXTRA_ANNOTATIONS", to: to("KubernetesEventsExtraAnnotations"),
 		differs: misspelling},
 	{helm: "logLevel", env: "LOG_LEVEL", to: to("LogLevel"), parse: lowerCase},
-	{helm: "logFormatVersion", env: "LOG_FORMAT_VERSION", to: to("LogFormatVersion"), parse: logFormat, implicit: "1"},
+	{helm: "logFormatVersion", env: "LOG_FORMAT_VERSION", to: to("LogFormatVersion"), parse: logFormat, implicit: "1",
+		change: "Logs have the fields of format 2."},
 	{helm: "jsonLogging", env: "JSON_LOGGING", differs: "Logs are always JSON."},
 	{helm: "enablePrometheusServer", env: "ENABLE_PROMETHEUS_SERVER", differs: metrics},
 	{helm: "prometheusServerPort", env: "PROMETHEUS_SERVER_PORT", needless: metrics},
@@ -106,7 +111,8 @@ var keys = slices.Concat([]key{
 	{helm: "useProviderId", env: "USE_PROVIDER_ID", needless: "Nodes are always found by provider ID."},
 	{helm: "deleteSqsMsgIfNodeNotFound", env: "DELETE_SQS_MSG_IF_NODE_NOT_FOUND", only: Queue,
 		differs: "The hook of an instance that has no node is always completed."},
-	{helm: "queueURL", env: "QUEUE_URL", needless: noQueue + " Deploy in its region."},
+	{helm: "queueURL", env: queueVariable, needless: noQueue},
+	{helm: "enabled", needless: "It is a parent chart's switch for NTH."},
 	{helm: "sqsMsgVisibilityTimeoutSec", env: "SQS_MSG_VISIBILITY_TIMEOUT_SEC", needless: noQueue},
 
 	{helm: "enableSpotInterruptionDraining", env: "ENABLE_SPOT_INTERRUPTION_DRAINING", only: IMDS, to: to("SpotAction"), parse: action("drain")},
@@ -148,6 +154,7 @@ var keys = slices.Concat([]key{
 // The names that the code treats specially.
 const (
 	modeKey, modeVariable = "enableSqsTerminationDraining", "ENABLE_SQS_TERMINATION_DRAINING"
+	queueVariable         = "QUEUE_URL"
 	lifecycleKey          = "enableASGLifecycleDraining"
 	secretKey             = "webhookURLSecretName"
 	configMapName         = "webhookTemplateConfigMapName"
@@ -215,7 +222,12 @@ func taintEffect(text string) (string, error) {
 
 func lowerCase(text string) (string, error) { return strings.ToLower(text), nil }
 
-var regionName = regexp.MustCompile(`^[a-z]+(-[a-z]+)+-\d+$`)
+const regionPattern = `[a-z]+(?:-[a-z]+)+-\d+`
+
+var regionName = regexp.MustCompile(`^` + regionPattern + `$`)
+
+// queueRegion finds the region in the host of a queue's URL, old or new.
+var queueRegion = regexp.MustCompile(`^[^/]*//(?:(?:[^/]*\.)?sqs(?:-fips)?\.(` + regionPattern + `)\.|(` + regionPattern + `)\.queue\.)`)
 
 func region(text string) (string, error) {
 	if !regionName.MatchString(text) {

@@ -1,7 +1,7 @@
 // Package migrate turns the Helm values of aws-node-termination-handler (NTH)
-// into the command that deploys Lastcall to behave the same. It accounts for
-// every key, or refuses the file. Nothing that it returns, not even an error,
-// holds the webhook's URL, proxy or headers.
+// into a script that deploys Lastcall and cuts a cluster over. It carries over
+// what the user set, and reports on every key. Nothing that it returns, not even
+// an error, holds the webhook's URL, proxy or headers.
 package migrate
 
 import (
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -26,7 +27,9 @@ type Verdict string
 const (
 	Carried  Verdict = "Carried over"
 	Differs  Verdict = "Behaves differently"
-	Implicit Verdict = "NTH's defaults, written out (drop one to get Lastcall's)"
+	Implicit Verdict = "What will change"
+	Unknown  Verdict = "Had no effect in NTH"
+	Unread   Verdict = "Not read"
 	Needless Verdict = "Not needed"
 )
 
@@ -44,13 +47,18 @@ type override struct{ value, variable string }
 // Migration is the outcome for one values file.
 type Migration struct {
 	Mode      Mode
+	Origin    string // What held the values.
 	Findings  []Finding
 	overrides map[string]override
 }
 
-// Convert reads a values file. Its error names every key that it refuses.
-func Convert(values io.Reader) (*Migration, error) {
-	entries, err := read(values)
+// Convert reads a file that holds NTH's values. Its error names every key that it refuses.
+func Convert(file io.Reader) (*Migration, error) {
+	source, err := open(file)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := read(source.values)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +69,10 @@ func Convert(values io.Reader) (*Migration, error) {
 			winners[e.env] = i
 		}
 	}
-	m := &Migration{Mode: IMDS, overrides: map[string]override{"ClusterNames": {variable: "CLUSTER"}}}
+	m := &Migration{Mode: IMDS, Origin: source.origin, overrides: map[string]override{}}
+	for _, name := range source.unread {
+		m.note(Unread, name, "It holds further values. Merge them into this file, and convert it again.")
+	}
 	if i, given := winners[modeVariable]; given {
 		if on, _ := boolean(entries[i].text); on == "true" {
 			m.Mode = Queue
@@ -78,7 +89,10 @@ func Convert(values io.Reader) (*Migration, error) {
 			errs = append(errs, fmt.Errorf("%s %w", e.name, err))
 		}
 	}
-	m.addDefaults()
+	if i, given := winners[queueVariable]; given && m.Mode == Queue {
+		m.takeRegion(entries[i])
+	}
+	m.noteChanges()
 	if err := errors.Join(append(errs, m.validate())...); err != nil {
 		return nil, err
 	}
@@ -89,8 +103,18 @@ func (m *Migration) note(verdict Verdict, key, note string, parameters ...string
 	m.Findings = append(m.Findings, Finding{verdict, key, parameters, note})
 }
 
+// takeRegion does as NTH, which without awsRegion runs in its queue's region.
+func (m *Migration) takeRegion(queue entry) {
+	_, given := m.overrides[regionOption]
+	if match := queueRegion.FindStringSubmatch(queue.text); match != nil && !given {
+		m.overrides[regionOption] = override{value: match[1] + match[2]}
+	}
+}
+
 func (m *Migration) carry(e entry) error {
 	switch {
+	case e.nearest != "":
+		m.note(Unknown, e.name, "It is left out. The nearest known name is "+e.nearest+".")
 	case e.only != "" && e.only != m.Mode:
 		m.note(Needless, e.name, fmt.Sprintf("It matters only in %s mode.", e.only))
 	case e.needless != "":
@@ -110,6 +134,9 @@ func (m *Migration) carry(e entry) error {
 				m.overrides[name] = o
 			}
 		}
+		if e.implicit != "" && o.value == e.implicit {
+			differs = "This is NTH's default. Without it: " + e.change
+		}
 		verdict := Carried
 		if differs != "" {
 			verdict = Differs
@@ -124,9 +151,21 @@ func strength(o override) int { return slices.Index([]string{"ignore", "cordon",
 // maxInline leaves room for the other settings in Lambda's 4 KB of environment.
 const maxInline = 2000
 
+// templated matches a secret that a pipeline completes: envsubst, Terraform, a
+// template or Argo CD's Vault plugin. It cannot be checked here.
+var templated = regexp.MustCompile(`\$\{|^\$\w|\{\{|<path:|^ref\+|^ENC\[`)
+
 // translate gives an entry's value and, if it behaves differently, why.
 func translate(e entry) (o override, differs string, err error) {
+	differs = e.differs
 	switch {
+	case (e.remote || e.placeholder != "") && strings.HasSuffix(e.to[0], "Action"):
+		variable := envconfig.Variable[config.Settings](e.to[0])
+		return override{variable: variable}, "Set " + variable + " to ignore, announce, cordon or drain.", nil
+	case e.placeholder != "":
+		return override{variable: e.placeholder}, differs, nil
+	case e.variable != "" && templated.MatchString(e.text):
+		o.variable = e.variable
 	case e.remote:
 		differs = "Its value is in the cluster, so give it by hand."
 		if e.helm == secretKey {
@@ -139,6 +178,9 @@ func translate(e entry) (o override, differs string, err error) {
 		o.value = e.text
 	default:
 		o = override{e.text, e.variable}
+		if match := placeholder.FindString(e.text); match != "" {
+			differs = strings.TrimSpace(fmt.Sprintf("%s It keeps %q as text: fill that in.", differs, match))
+		}
 	}
 	if o.variable == "" && (len(o.value) > maxInline || !passable(o.value)) {
 		err = errors.New("is too long, or has characters that sam deploy cannot pass on")
@@ -146,7 +188,7 @@ func translate(e entry) (o override, differs string, err error) {
 			err = fmt.Errorf("%w: remove it here, put it in an SSM parameter and set WebhookTemplateFrom", err)
 		}
 	}
-	return o, e.differs, err
+	return o, differs, err
 }
 
 // Any other header may hold a token.
@@ -163,29 +205,29 @@ func onlyContentType(text string) bool {
 	return true
 }
 
-// addDefaults covers what NTH did without being told.
-func (m *Migration) addDefaults() {
-	imply := func(key, parameter, value, note string) {
+// noteChanges says where Lastcall's defaults differ from what NTH did without being told.
+func (m *Migration) noteChanges() {
+	unset := func(parameter, nth, change string) {
 		if _, given := m.overrides[parameter]; !given {
-			m.overrides[parameter] = override{value: value}
-			m.note(Implicit, key, note, parameter)
+			m.note(Implicit, parameter, fmt.Sprintf("%s NTH's way is %s=%s.", change, parameter, nth))
 		}
 	}
+	unset("OverrideBudgets", "false", "A pod that a budget still blocks is stopped gracefully just before its machine ends.")
 	for _, k := range keys {
 		if k.implicit != "" {
-			imply(k.helm, k.to[0], k.implicit, "")
+			unset(k.to[0], k.implicit, k.change)
 		}
 	}
-	imply("budgets", "OverrideBudgets", "false", "Pods that a budget blocks die with the machine, unwarned.")
 	if m.Mode == Queue {
-		imply("rebalance", rebalanceAction, "drain", "NTH drained if a rule sent it recommendations. If none did, use ignore.")
-		m.note(Differs, "tags", "The managed tag also counts on a group, and the value false turns it off.")
+		unset(rebalanceAction, "drain", "A rebalance recommendation is only announced. NTH drained if a rule sent it one.")
+		m.note(Implicit, "tags", "The managed tag also counts on a group, and the value false turns it off.")
 	} else {
-		imply("rebalance", rebalanceAction, "ignore", "")
-		m.note(Differs, "tags", "IMDS mode needed no tag, but Lastcall does. The first commands add it.")
+		unset(rebalanceAction, "ignore", "A rebalance recommendation is announced.")
+		m.note(Implicit, "tags", "IMDS mode needed no tag, but Lastcall does. The script adds it to all of the cluster's nodes.")
 	}
-	m.note(Differs, "hooks", "Only hooks that match HookNames are completed. Check your hooks' names.")
-	m.note(Differs, "maintenance", "NTH drained at once. Lastcall waits for MaintenanceLead or RetirementLead.")
+	m.note(Implicit, "ReplaceFirst", "A Deployment that would go down gets its new pod first. NTH's way is ReplaceFirst=false.")
+	m.note(Implicit, "hooks", "Only hooks that match HookNames are completed. Check your hooks' names.")
+	m.note(Implicit, "maintenance", "NTH drained at once. Lastcall waits for MaintenanceLead or RetirementLead.")
 }
 
 // validate starts the function's own checks on the result.

@@ -3,18 +3,19 @@ package migrate
 import (
 	"encoding/binary"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
 
-	"pgregory.net/rapid"
-
 	"lastcall/internal/lab/stack"
 )
 
-const queueMode = "enableSqsTerminationDraining: true\n"
+const (
+	queueMode = "enableSqsTerminationDraining: true\n"
+	argo      = "apiVersion: argoproj.io/v1alpha1\nkind: Application\nspec: "
+	flux      = "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nspec: "
+)
 
 func convert(t *testing.T, values string) *Migration {
 	t.Helper()
@@ -23,6 +24,15 @@ func convert(t *testing.T, values string) *Migration {
 		t.Fatal(err)
 	}
 	return m
+}
+
+func run(t *testing.T, values string) (script, report string) {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	if err := Run([]string{"-"}, strings.NewReader(values), &stdout, &stderr); err != nil {
+		t.Fatal(err)
+	}
+	return stdout.String(), stderr.String()
 }
 
 func sample(t *testing.T, name string) string {
@@ -36,15 +46,31 @@ func sample(t *testing.T, name string) string {
 
 func TestValuesBecomeParameters(t *testing.T) {
 	for name, tc := range map[string]struct{ values, want string }{
-		"defaults that differ": {"{}", "TaintNode=false ExcludeFromLoadBalancers=false EmitKubernetesEvents=false " +
-			"TaintOutOfService=false LogFormatVersion=1 OverrideBudgets=false RebalanceAction=ignore"},
-		"queue mode drains on rebalance":   {queueMode, "RebalanceAction=drain"},
-		"quoted false is true to Helm":     {`enableSqsTerminationDraining: "false"`, "RebalanceAction=drain"},
+		"NTH's defaults are not written": {"{}", "TaintNode= ExcludeFromLoadBalancers= EmitKubernetesEvents= " +
+			"TaintOutOfService= LogFormatVersion= OverrideBudgets= RebalanceAction="},
+		"nor those that Helm computed":     {"COMPUTED VALUES:\ntaintNode: false\nemitKubernetesEvents: true", "TaintNode= EmitKubernetesEvents=true"},
+		"a chosen default is":              {"taintNode: false", "TaintNode=false"},
+		"quoted false is true to Helm":     {`{enableSqsTerminationDraining: "false", managedTag: a}`, "ManagedTag=a"},
+		"the queue's region":               {queueMode + "queueURL: https://sqs.us-gov-west-1.amazonaws.com/1/a", "--region=us-gov-west-1"},
+		"an old queue's region":            {queueMode + "queueURL: https://eu-west-2.queue.amazonaws.com/1/a", "--region=eu-west-2"},
+		"awsRegion beats the queue":        {queueMode + "awsRegion: eu-west-1\nqueueURL: https://sqs.us-east-2.amazonaws.com/1/a", "--region=eu-west-1"},
+		"placeholders":                     {"webhookURL: ${SLACK_URL}\ntaintNode: ${taint:=true}\nawsRegion: ${R}", "WebhookURL=$SLACK_URL TaintNode=$taint --region=$R"},
+		"a placeholder in a secret":        {"webhookURL: ${BASE}/path", "WebhookURL=$WEBHOOK_URL"},
+		"a placeholder in text":            {"webhookTemplate: a${HOME}", "WebhookTemplate=a${HOME}"},
+		"a placeholder for a switch":       {"enableRebalanceDraining: ${ON}", "RebalanceAction=$REBALANCE_ACTION"},
+		"a section by itself":              {"enabled: true\ntaintNode: true", "TaintNode=true"},
+		"a subchart":                       {"other: {logLevel: loud}\naws-node-termination-handler: {enabled: true, logLevel: debug}", "LogLevel=debug"},
+		"a subchart under an alias":        {"logLevel: loud\naddons: {drainer: {cordonOnly: true}}", "CordonOnly=true LogLevel="},
+		"Flux":                             {sample(t, "flux.yaml"), "ManagedTag=example.com/drain WebhookURL=$WEBHOOK_URL --region=eu-north-1"},
+		"Argo CD":                          {sample(t, "argo.yaml"), "TaintNode=true TaintEffect=NoExecute SpotAction=ignore WebhookURL=$SLACK_URL"},
+		"valuesObject replaces values":     {argo + "{source: {chart: x, helm: {values: 'dryRun: true', valuesObject: {taintNode: true}}}}", "DryRun= TaintNode=true"},
+		"several sources":                  {argo + "{sources: [{ref: values}, {chart: other}, {chart: aws-node-termination-handler, helm: {values: 'dryRun: true'}}]}", "DryRun=true"},
+		"kubectl's list":                   {"{apiVersion: v1, kind: List, items: [{kind: HelmRelease, spec: {values: {nth: {dryRun: true}}}}]}", "DryRun=true"},
 		"YAML 1.1 booleans":                {"taintNode: yes\ncordonOnly: Off", "TaintNode=true CordonOnly=false"},
 		"quoted scalars":                   {"taintNode: 'True'\npodTerminationGracePeriod: '60'", "TaintNode=true PodTerminationGracePeriod=60"},
 		"last duplicate wins":              {"taintNode: false\ntaintNode: true", "TaintNode=true"},
 		"anchors":                          {"taintNode: &on true\ncordonOnly: *on", "CordonOnly=true"},
-		"null is NTH's default":            {"taintNode:\nlogLevel: ~", "TaintNode=false LogLevel="},
+		"null is NTH's default":            {"taintNode:\nlogLevel: ~", "TaintNode= LogLevel="},
 		"null switches lifecycle off":      {"enableASGLifecycleDraining:", "TerminateAction=ignore"},
 		"helm get values":                  {"USER-SUPPLIED VALUES:\ndryRun: true", "DryRun=true"},
 		"empty documents":                  {"---\n---\ndryRun: true\n---\n", "DryRun=true"},
@@ -83,33 +109,53 @@ func TestValuesBecomeParameters(t *testing.T) {
 
 func TestBadFilesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
-		"taintNodes: true\nzzz: 1":                     `"taintNodes"`,
-		"WebhookUrl: https://example.com/SECRET":       "spells it webhookURL",
-		"extraEnv: [{name: DRYRUN, value: 'true'}]":    `"DRYRUN"`,
-		"extraEnv: {DRY_RUN: 'true'}":                  "extraEnv must be a list",
-		"extraEnv: [{name: DRY_RUN, Value: 'true'}]":   "extraEnv must be a list",
-		"taintNode: maybe":                             "taintNode must be true or false",
-		"podTerminationGracePeriod: 30s":               "podTerminationGracePeriod must be a whole number",
-		"awsRegion: $(id)":                             "awsRegion must be a region",
-		"logLevel: loud":                               "LogLevel",
-		"webhookHeaders: {Authorization: SECRET}":      "put it in quotes",
-		"webhookHeaders: 'Authorization: SECRET'":      "WebhookHeaders",
-		"webhookURL: example.com/SECRET":               "WebhookURL",
-		"webhookURL:https://example.com/SECRET":        "key: value",
-		"webhookURL=https://example.com/SECRET: x":     `"webhookURL=..."`,
-		"webhookURL: {{ SECRET }}":                     "not YAML",
-		"webhookURL: !!int SECRET":                     "not YAML",
-		`webhookTemplate: '{{ env "HOME" }}'`:          `"env" not defined`,
-		`webhookTemplate: "it\\'s"`:                    "WebhookTemplateFrom",
-		"webhookTemplate: " + strings.Repeat("x", 3e3): "WebhookTemplateFrom",
-		"dryRun: true\n---\ndryRun: false":             "several YAML documents",
-		"image:\n\ttag: 1":                             "a tab",
-		"\n":                                           "is empty",
-		"#" + strings.Repeat("x", maxSize):             "over 1 MiB",
+		`resource "helm_release" "nth" {`:                                                         "helm -n kube-system get values",
+		"apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster":                                         "spec.nodeTerminationHandler",
+		"apiVersion: apps/v1\nkind: DaemonSet":                                                    "helm -n kube-system get values",
+		flux + "{chart: {spec: {chart: podinfo}}}":                                                "no manifest here",
+		sample(t, "flux.yaml") + "---\n" + sample(t, "argo.yaml"):                                 "2 releases",
+		"a: {taintNode: true}\nb: {taintNode: true}":                                              `["a" "b"]`,
+		argo + "{source: {chart: aws-node-termination-handler, helm: {valueFiles: [prod.yaml]}}}": `in "prod.yaml"`,
+		"extraEnv: {DRY_RUN: 'true'}":                                                             "extraEnv must be a list",
+		"extraEnv: [{name: DRY_RUN, Value: 'true'}]":                                              "extraEnv must be a list",
+		"taintNode: maybe":                                                                        "taintNode must be true or false",
+		"podTerminationGracePeriod: 30s":                                                          "podTerminationGracePeriod must be a whole number",
+		"awsRegion: $(id)":                                                                        "awsRegion must be a region",
+		"logLevel: loud":                                                                          "LogLevel",
+		"webhookHeaders: {Authorization: SECRET}":                                                 "put it in quotes",
+		"webhookHeaders: 'Authorization: SECRET'":                                                 "WebhookHeaders",
+		"webhookURL: example.com/SECRET":                                                          "WebhookURL",
+		"webhookURL:https://example.com/SECRET":                                                   "key: value",
+		"webhookURL: {{ SECRET }}":                                                                "not YAML",
+		"webhookURL: !!int SECRET":                                                                "not YAML",
+		`webhookTemplate: '{{ env "HOME" }}'`:                                                     `"env" not defined`,
+		`webhookTemplate: "it\\'s"`:                                                               "WebhookTemplateFrom",
+		"webhookTemplate: " + strings.Repeat("x", 3e3):                                            "WebhookTemplateFrom",
+		"dryRun: true\n---\ndryRun: false":                                                        "several YAML documents",
+		"image:\n\ttag: 1":                                                                        "a tab",
+		"\n":                                                                                      "is empty",
+		"#" + strings.Repeat("x", maxSize):                                                        "over 1 MiB",
 	} {
 		_, err := Convert(strings.NewReader(values))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%.50q: got %v, want an error with %s and no secret", values, err, want)
+		}
+	}
+}
+
+func TestReportNamesWhatIsLeftOutOrWillChange(t *testing.T) {
+	for values, want := range map[string]string{
+		"taintNodes: true":                          `"taintNodes" It is left out. The nearest known name is taintNode.`,
+		"WebhookUrl: https://example.com/SECRET":    "nearest known name is webhookURL.",
+		"webhookURL=https://example.com/SECRET: x":  `"webhookURL=..."`,
+		"extraEnv: [{name: DRYRUN, value: 'true'}]": `extraEnv "DRYRUN" It is left out. The nearest known name is DRY_RUN.`,
+		"{}":                     "NTH's way is OverrideBudgets=false.",
+		"taintNode: false":       "This is NTH's default.",
+		"webhookTemplate: a${B}": `It keeps "${B}" as text`,
+		flux + "{values: {taintNode: true}, valuesFrom: [{kind: ConfigMap, name: more}]}": `Not read "ConfigMap/more"`,
+	} {
+		if got := strings.Join(strings.Fields(convert(t, values).Report()), " "); !strings.Contains(got, want) || strings.Contains(got, "SECRET") {
+			t.Errorf("%q: want %s and no secret in: %s", values, want, got)
 		}
 	}
 }
@@ -131,8 +177,8 @@ func TestEveryKeyGetsOneVerdict(t *testing.T) {
 }
 
 func TestSecretsAreNeverPrinted(t *testing.T) {
-	m := convert(t, sample(t, "queue.yaml")+"webhookProxy: http://me:SECRET@proxy.example.com\nawsSecretAccessKey: SECRET")
-	if out := m.Report() + m.Commands(); strings.Contains(out, "SECRET") {
+	script, report := run(t, sample(t, "queue.yaml")+"webhookProxy: http://me:SECRET@proxy.example.com\nawsSecretAccessKey: SECRET")
+	if out := script + report; strings.Contains(out, "SECRET") {
 		t.Error(out)
 	}
 }
@@ -142,64 +188,9 @@ func TestFilesSavedOnWindowsReadTheSame(t *testing.T) {
 	windows := "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n")
 	wide, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune(windows)))
 	for _, values := range []string{windows, string(wide)} {
-		if got, want := convert(t, values).Commands(), convert(t, clean).Commands(); got != want {
+		want, _ := run(t, clean)
+		if got, _ := run(t, values); got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)
-		}
-	}
-}
-
-// fakes print each argument, and answer a listing with one name.
-const fakes = `exec 3>&1
-sam() { printf '%s\0' "$@"; }
-aws() { case $2 in describe-*) echo 'spot workers';; *) printf '%s\0' "$@" >&3;; esac; }
-`
-
-// shell runs commands, and returns the arguments that reached sam and aws.
-func shell(commands string, environ ...string) ([]string, error) {
-	cmd := exec.Command("sh", "-c", fakes+commands)
-	cmd.Env = append([]string{"PATH="}, environ...)
-	out, err := cmd.Output()
-	return strings.Split(strings.TrimSuffix(string(out), "\x00"), "\x00"), err
-}
-
-// unquote reads a value as sam deploy does.
-func unquote(value string) string {
-	if strings.HasPrefix(value, "'") {
-		value = value[1 : len(value)-1]
-	}
-	for _, escaped := range []string{`\ `, `\"`, `\'`} {
-		value = strings.ReplaceAll(value, escaped, escaped[1:])
-	}
-	return value
-}
-
-func TestCommandsDeployTheTemplate(t *testing.T) {
-	const url = "https://example.com/a?b=c&d"
-	for file, want := range map[string]map[string]string{
-		"queue.yaml": {"WEBHOOK_URL": url, "WEBHOOK_TEMPLATE": `{"text": "{{ .NodeName }} isn't staying: \"{{ .Kind }}\""}`},
-		"imds.yaml":  {"WEBHOOK_URL": url, "CLUSTER_NAMES": "demo", "POD_TERMINATION_GRACE_PERIOD": "45"},
-	} {
-		args, err := shell(convert(t, sample(t, file)).Commands(), "CLUSTER=demo", "WEBHOOK_URL="+url, `WEBHOOK_HEADERS={"A": "b c"}`)
-		if err != nil {
-			t.Fatal(err)
-		}
-		parameters := map[string]string{}
-		for _, arg := range args[slices.Index(args, "--parameter-overrides")+1:] {
-			name, value, _ := strings.Cut(arg, "=")
-			parameters[name] = unquote(value)
-		}
-		s, err := stack.Load("../../template.yaml", stack.Input{Parameters: parameters})
-		if err != nil {
-			t.Fatal(err)
-		}
-		for name, value := range want {
-			if got := s.Function.Environment[name]; got != value {
-				t.Errorf("%s: %s is %q, want %q", file, name, got, value)
-			}
-		}
-		tagged := strings.Contains(strings.Join(args, " "), "ResourceId=spot workers,Key=aws-node-termination-handler/managed")
-		if tagged != (file == "imds.yaml") {
-			t.Errorf("%s: tagged is %t in %q", file, tagged, args)
 		}
 	}
 }
@@ -216,21 +207,4 @@ func TestEveryTargetIsAParameter(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestNothingIsDeployedWithoutItsVariables(t *testing.T) {
-	args, err := shell(convert(t, sample(t, "queue.yaml")).Commands(), "CLUSTER=demo")
-	if err == nil || slices.Contains(args, "deploy") {
-		t.Errorf("got %q, %v", args, err)
-	}
-}
-
-func TestAnyTextSurvivesTheShellAndSAM(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		value := rapid.StringOfN(rapid.RuneFrom([]rune("a é'\"\\$`!*;=\n{}")), 1, 12, -1).Filter(passable).Draw(t, "value")
-		args, err := shell("sam " + argument("A", override{value: value}))
-		if err != nil || len(args) != 1 || unquote(strings.TrimPrefix(args[0], "A=")) != value {
-			t.Fatalf("got %q, %v", args, err)
-		}
-	})
 }

@@ -1,20 +1,22 @@
 package migrate
 
 import (
+	_ "embed"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"text/template"
 )
 
 // Report says what became of each key, and what the commands still need.
 func (m *Migration) Report() string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "These values run NTH in %s mode.\n", m.Mode)
-	for _, verdict := range []Verdict{Needless, Carried, Implicit, Differs} {
+	fmt.Fprintf(w, "Read %s, with NTH in %s mode.\n", m.Origin, m.Mode)
+	for _, verdict := range []Verdict{Needless, Carried, Differs, Implicit, Unknown, Unread} {
 		heading := "\n" + string(verdict) + "\n"
 		for _, f := range m.Findings {
 			if f.Verdict == verdict {
@@ -23,14 +25,20 @@ func (m *Migration) Report() string {
 			}
 		}
 	}
-	var variables []string
+	variables := []string{"CLUSTER"}
 	for _, o := range m.overrides {
 		if o.variable != "" {
 			variables = append(variables, o.variable)
 		}
 	}
 	slices.Sort(variables)
-	fmt.Fprintf(w, "\nSet these shell variables, then run the commands: %s\n", strings.Join(variables, ", "))
+	if region := m.overrides[regionOption]; region.value != "" {
+		fmt.Fprintf(w, "\nThe region is %s.", region.value)
+	} else if region.variable == "" {
+		fmt.Fprint(w, "\nThe values name no region. Set REGION, unless it is your default one.")
+	}
+	fmt.Fprintf(w, "\nSet these shell variables: %s\n", strings.Join(slices.Compact(variables), ", "))
+	fmt.Fprintln(w, "Then save the script as deploy.sh, and run: sh deploy.sh dry-run")
 	w.Flush()
 	return text.String()
 }
@@ -42,44 +50,31 @@ func (f Finding) text() string {
 	return strings.TrimSpace("As " + strings.Join(f.Parameters, " and ") + ". " + f.Note)
 }
 
-// tagging marks the cluster's groups, and then its instances that are in none.
-const tagging = `aws autoscaling describe-auto-scaling-groups%[1]s --output text \
-  --filters "Name=tag-key,Values=kubernetes.io/cluster/${CLUSTER:?}" \
-  --query 'AutoScalingGroups[].[AutoScalingGroupName]' |
-while read -r group; do
-  aws autoscaling create-or-update-tags%[1]s --tags \
-    "ResourceType=auto-scaling-group,ResourceId=$group,Key=aws-node-termination-handler/managed,Value=true,PropagateAtLaunch=true"
-done
+//go:embed deploy.sh.tmpl
+var scriptText string
 
-aws ec2 describe-instances%[1]s --output text \
-  --filters "Name=tag-key,Values=kubernetes.io/cluster/${CLUSTER:?}" Name=instance-state-name,Values=pending,running,stopped \
-  --query "Reservations[].Instances[] | [?not_null(Tags[?Key=='aws:autoscaling:groupName'].Key | [0], '') == ''].[InstanceId]" |
-while read -r instance; do
-  aws ec2 create-tags%[1]s --resources "$instance" --tags Key=aws-node-termination-handler/managed,Value=true
-done
+var script = template.Must(template.New("deploy.sh").Parse(scriptText))
 
-`
-
-// Commands are for a POSIX shell. Each stops if a variable that it needs is unset.
-func (m *Migration) Commands() string {
-	var text strings.Builder
-	overrides := maps.Clone(m.overrides)
-	region := ""
-	if o, given := overrides[regionOption]; given {
-		region = " --region " + o.value
-		if o.variable != "" {
-			region = ` --region "${` + o.variable + `:?}"`
+// Script is for a POSIX shell. It changes nothing if a variable that it needs is unset.
+func (m *Migration) Script() (string, error) {
+	data := struct {
+		IMDS      bool
+		Region    string
+		Arguments []string
+	}{IMDS: m.Mode == IMDS}
+	for _, name := range slices.Sorted(maps.Keys(m.overrides)) {
+		switch o := m.overrides[name]; {
+		case name != regionOption:
+			data.Arguments = append(data.Arguments, argument(name, o))
+		case o.variable != "":
+			data.Region = "${" + o.variable + ":?}"
+		default:
+			data.Region = o.value
 		}
-		delete(overrides, regionOption)
 	}
-	if m.Mode == IMDS {
-		fmt.Fprintf(&text, tagging, region)
-	}
-	text.WriteString("sam build && sam deploy" + region + " --parameter-overrides")
-	for _, name := range slices.Sorted(maps.Keys(overrides)) {
-		text.WriteString(" \\\n  " + argument(name, overrides[name]))
-	}
-	return text.String() + "\n"
+	var text strings.Builder
+	err := script.Execute(&text, data)
+	return text.String(), err
 }
 
 var (

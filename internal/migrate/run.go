@@ -25,7 +25,11 @@ func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintln(stderr, m.Report())
-	_, err = io.WriteString(stdout, m.Commands())
+	script, err := m.Script()
+	if err != nil {
+		return err
+	}
+	fmt.Fprint(stderr, m.Report())
+	_, err = io.WriteString(stdout, script)
 	return err
 }
