@@ -67,7 +67,8 @@ type Invocation struct {
 	Started, Ended time.Time // Ended is zero while it runs
 	RSS            int64     // its sandbox's peak so far in bytes; zero under the emulator or without /proc
 
-	trace string
+	trace    string
+	revision int
 }
 
 // Service is Lambda, for one function.
@@ -81,6 +82,7 @@ type Service struct {
 	mu          sync.Mutex
 	warm        []*sandbox
 	running     map[*Invocation]context.CancelCauseFunc
+	revision    int // of the code; see Update
 	queued      int
 	peak        int
 	invocations []*Invocation
@@ -199,8 +201,10 @@ func (s *Service) run(ctx context.Context, in Invocation) Invocation {
 	defer s.mu.Unlock()
 	in.Result, in.RSS, in.Err, in.Ended = result, rss, err, time.Now()
 	delete(s.running, &in)
-	if survives(err) {
+	if survives(err) && in.revision == s.revision {
 		s.warm = append(s.warm, box)
+	} else if survives(err) {
+		s.work.Go(box.close)
 	}
 	return in
 }
@@ -218,7 +222,7 @@ func (s *Service) admit(in *Invocation, cancel context.CancelCauseFunc) (box *sa
 	if n := len(s.warm); n > 0 {
 		box, s.warm = s.warm[n-1], s.warm[:n-1]
 	}
-	in.Started, in.Cold = time.Now(), box == nil
+	in.Started, in.Cold, in.revision = time.Now(), box == nil, s.revision
 	s.work.Add(1)
 	s.running[in] = cancel
 	s.peak = max(s.peak, len(s.running))
