@@ -49,6 +49,7 @@ func TestValuesBecomeParameters(t *testing.T) {
 		"NTH's defaults are not written": {"{}", "TaintNode= ExcludeFromLoadBalancers= EmitKubernetesEvents= " +
 			"TaintOutOfService= LogFormatVersion= OverrideBudgets= RebalanceAction="},
 		"nor those that Helm computed":     {"COMPUTED VALUES:\ntaintNode: false\nemitKubernetesEvents: true", "TaintNode= EmitKubernetesEvents=true"},
+		"nor those of a copied file":       {"{nameOverride: '', fullnameOverride: a, webhookProxy: '', taintNode: false}", "TaintNode="},
 		"a chosen default is":              {"taintNode: false", "TaintNode=false"},
 		"quoted false is true to Helm":     {`{enableSqsTerminationDraining: "false", managedTag: a}`, "ManagedTag=a"},
 		"the queue's region":               {queueMode + "queueURL: https://sqs.us-gov-west-1.amazonaws.com/1/a", "--region=us-gov-west-1"},

@@ -35,7 +35,7 @@ func newAccount(t *testing.T) account {
 // sh runs a script as "sh deploy.sh STEP" would.
 func (a account) sh(script, step string, environ ...string) error {
 	cmd := exec.Command("sh", append([]string{"-c", sample(a.t, "fakes.sh") + script, "deploy.sh"}, strings.Fields(step)...)...)
-	cmd.Dir, cmd.Env = a.dir, append(environ, "PATH="+os.Getenv("PATH"))
+	cmd.Dir, cmd.Env = a.dir, append([]string{"PATH=" + os.Getenv("PATH")}, environ...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}

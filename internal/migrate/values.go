@@ -31,6 +31,7 @@ func read(source object) ([]entry, error) {
 	for name, value := range source {
 		values[fmt.Sprint(name)] = value
 	}
+	copied := listsDefaults(values)
 	applyChart(values)
 	var entries []entry
 	var errs []error
@@ -40,6 +41,9 @@ func read(source object) ([]entry, error) {
 			e, err := newEntry(k, k.helm, value)
 			if e.text != "" && k.helm == secretKey {
 				e.remote, e.placeholder = true, ""
+			}
+			if copied && k.implicit != "" && e.text == k.implicit {
+				e.needless = "It is the chart's default, in a file that lists them all."
 			}
 			entries, errs = append(entries, e), append(errs, err)
 		}
@@ -52,19 +56,21 @@ func read(source object) ([]entry, error) {
 	return append(entries, extra...), errors.Join(append(errs, err)...)
 }
 
+// listsDefaults reports whether values began as the chart's own file, or come from
+// helm get values --all. A default in those is nobody's choice.
+func listsDefaults(values map[string]any) bool {
+	_, computed := values["COMPUTED VALUES"]
+	_, proxy := values["webhookProxy"]
+	_, name := values["nameOverride"]
+	_, fullName := values["fullnameOverride"]
+	return computed || proxy && name && fullName
+}
+
 // applyChart does what the chart's templates do beyond passing a value on.
 func applyChart(values map[string]any) {
 	truth := func(name string) bool {
 		is, _ := template.IsTrue(values[name])
 		return is
-	}
-	// With --all, Helm lists the chart's defaults too. Nobody chose those.
-	if _, all := values["COMPUTED VALUES"]; all {
-		for _, k := range keys {
-			if k.implicit != "" && fmt.Sprint(values[k.helm]) == k.implicit {
-				delete(values, k.helm)
-			}
-		}
 	}
 	// `helm get values` starts with one of these headings.
 	delete(values, "USER-SUPPLIED VALUES")
