@@ -101,6 +101,12 @@ Parameters:
     Default: 1h
     AllowedPattern: '^(\d+[hms])+$'
     ConstraintDescription: must be like 90s, 15m or 1h30m
+  CapacityBlockLead:
+    Description: How long before EC2 begins to terminate a Capacity Block its nodes are drained
+    Type: String
+    Default: 10m
+    AllowedPattern: '^(\d+[hms])+$'
+    ConstraintDescription: must be like 90s, 15m or 1h30m
   RebalanceExpiry:
     Description: How long a rebalance recommendation counts
     Type: String
@@ -214,6 +220,17 @@ Parameters:
     Default: 0s
     AllowedPattern: '^(\d+[hms])+$'
     ConstraintDescription: must be like 90s, 15m or 1h30m
+  Pause:
+    Description: Tell no pod before its last call, and keep hooks alive
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  DrainWindow:
+    Description: When drains for maintenance and rebalancing may run, such as Mon-Fri 09:00-17:00 Europe/Berlin
+    Type: String
+    Default: ""
+    AllowedPattern: '^([A-Za-z, -]*\d\d?:[0-5]\d *- *\d\d?:[0-5]\d( +\S+)?)?$'
+    ConstraintDescription: must be such as Mon-Fri 09:00-17:00 Europe/Berlin
   ParkAfter:
     Description: How long a drain may stand still before it is left to the sweep
     Type: String
@@ -448,6 +465,7 @@ Resources:
           CORDON_ONLY: !Ref CordonOnly
           RETIREMENT_LEAD: !Ref RetirementLead
           MAINTENANCE_LEAD: !Ref MaintenanceLead
+          CAPACITY_BLOCK_LEAD: !Ref CapacityBlockLead
           REBALANCE_EXPIRY: !Ref RebalanceExpiry
           LAUNCH_WAIT: !Ref LaunchWait
           TAINT_NODE: !Ref TaintNode
@@ -468,6 +486,8 @@ Resources:
           SUCCESSOR_WAIT: !Ref SuccessorWait
           JOB_WAIT: !Ref JobWait
           REPLACEMENT_WAIT: !Ref ReplacementWait
+          PAUSE: !Ref Pause
+          DRAIN_WINDOW: !Ref DrainWindow
           PARK_AFTER: !Ref ParkAfter
           LOG_LEVEL: !Ref LogLevel
           LOG_FORMAT_VERSION: !Ref LogFormatVersion
@@ -614,6 +634,7 @@ Resources:
               - Sid: Look
                 Effect: Allow
                 Action:
+                  - arc-zonal-shift:GetManagedResource
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeAutoScalingInstances
                   - autoscaling:DescribeLifecycleHooks
@@ -665,9 +686,9 @@ Resources:
                   Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
                   Condition:
                     StringEquals:
-                      aws:RequestTag/lastcall/detached-from: ${aws:ResourceTag/aws:autoscaling:groupName}
+                      aws:RequestTag/lastcall:detached-from: ${aws:ResourceTag/aws:autoscaling:groupName}
                     ForAllValues:StringEquals:
-                      aws:TagKeys: [lastcall/detached-from, lastcall/interruption-time]
+                      aws:TagKeys: ["lastcall:detached-from", "lastcall:interruption-time"]
                 - !Ref AWS::NoValue
               - !If
                 - HasTracing

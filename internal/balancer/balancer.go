@@ -24,7 +24,7 @@ const (
 	// the ones that deregister the instance.
 	roundSize     = 20
 	roundGap      = time.Second
-	roundTimeout  = 10 * time.Second
+	roundTimeout  = 5 * time.Minute
 	callsInFlight = 5
 
 	// cacheTTL is how long the list of a cluster's balancers is kept, and what is

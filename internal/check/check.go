@@ -91,11 +91,7 @@ func (c Checker) Run(ctx context.Context, scheduled bool) Result {
 	}
 	all.Wait()
 
-	spot := 0
-	for _, k := range clusters {
-		spot += k.spot
-	}
-	r.add("", c.Stack.judgeConcurrency(limit, spot)...)
+	r.add("", c.Stack.judgeConcurrency(limit)...)
 	if c.Stack.DryRun != "" && !scheduled {
 		r.add("", Finding{
 			Severity: Note, Rule: "dry-run", Subject: "function " + c.Stack.Function,
@@ -141,7 +137,8 @@ func (r *run) inspect(ctx context.Context, name string) Cluster {
 	if result.Access == signedIn || result.Access == restricted {
 		nodes = r.listNodes(ctx, client)
 		r.add(name, r.stack.judgeNodes(name, nodes)...)
-		result.Nodes, result.spot = countNodes(name, nodes)
+		result.Nodes = countNodes(name, nodes)
+		r.inspectTags(ctx, name, nodes)
 		workloads.Go(func() { r.inspectWorkloads(ctx, client, nodes) })
 	}
 	if result.Access == signedIn {

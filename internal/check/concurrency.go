@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// minConcurrency is the fewest notices at once that a stack should have room for.
-	minConcurrency = 100
+	// enough is what a new account has. One invocation carries a whole storm, and another all waiting drains.
+	enough = 10
 	// defaultQuota is Lambda's usual limit. Service Quotas takes requests only for more.
 	defaultQuota = 1000
 	quotaCode    = "L-B99A9384"
@@ -41,19 +41,18 @@ func (r *run) getConcurrency(ctx context.Context) concurrency {
 	return concurrency{limit: int(aws.ToInt32(account.AccountLimit.UnreservedConcurrentExecutions))}
 }
 
-// judgeConcurrency asks for room for every spot node at once, and the sweep.
-func (s Stack) judgeConcurrency(c concurrency, spotNodes int) []Finding {
-	need := max(minConcurrency, spotNodes+1)
+// judgeConcurrency asks for room for an event beside those two and the sweeps.
+func (s Stack) judgeConcurrency(c concurrency) []Finding {
 	f := Finding{
 		Severity: Warning, Rule: "concurrency", Subject: "function " + s.Function,
-		Problem: fmt.Sprintf("Lambda runs it at most %d at once, and a storm of spot notices can take %d. Those held back may come too late.", c.limit, need),
+		Problem: fmt.Sprintf("Lambda runs it at most %d at once, and it needs %d. Events that are held back may come too late.", c.limit, enough),
 	}
 	switch {
 	case c.err != nil:
 		f.Problem = "Its concurrency limit could not be read: " + c.err.Error()
 		f.Fix = "See that the function may call Lambda and that its subnets reach it. A long drain needs that too, to continue in a new invocation."
 		return []Finding{f}
-	case c.limit >= need:
+	case c.limit >= enough:
 		return nil
 	case c.reserved:
 		f.Fix = "Raise its reserved concurrency, or remove that."
@@ -61,7 +60,7 @@ func (s Stack) judgeConcurrency(c concurrency, spotNodes int) []Finding {
 	default:
 		f.Fix = "Ask for a higher quota, or reserve less for other functions."
 		f.Command = s.aws("service-quotas", "request-service-quota-increase", "--service-code=lambda", "--quota-code="+quotaCode,
-			"--desired-value="+strconv.Itoa(defaultQuota+need))
+			"--desired-value="+strconv.Itoa(defaultQuota+enough))
 	}
 	if c.limit <= 1 {
 		f.Severity = Error // The sweep alone can fill it.

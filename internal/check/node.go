@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"lastcall/internal/cluster"
+	"lastcall/internal/config"
 	"lastcall/internal/fleet"
 	"lastcall/internal/kubenode"
 )
@@ -26,6 +27,7 @@ type node struct {
 	fleet.Owner
 	// known means that EC2 has the instance.
 	known, spot bool
+	overrides   []config.Override
 }
 
 func (n node) oursIn(cluster string) bool { return n.Ours() && n.Cluster == cluster }
@@ -69,6 +71,7 @@ func (r *run) describe(ctx context.Context, cluster string, nodes []node, groups
 	for i := range nodes {
 		n := &nodes[i]
 		if instance, known := instances[n.instance]; known {
+			_, n.overrides = r.stack.Settings.With(config.NodeReach, "instance "+instance.ID, instance.Tags)
 			n.known, n.group, n.spot = true, instance.Group, instance.Lifecycle == "spot"
 			n.Owner = fleet.OwnerOf(r.stack.Settings.Scope, instance.Tags, groups[instance.Group].Tags).FoundIn(cluster)
 		}
@@ -92,17 +95,14 @@ func (n node) verdict(cluster string) string {
 	return "ours"
 }
 
-// countNodes groups the nodes by verdict, and counts the spot nodes that are ours.
-func countNodes(cluster string, nodes []node) (_ []Verdict, spot int) {
+// countNodes groups the nodes by verdict.
+func countNodes(cluster string, nodes []node) []Verdict {
 	names := map[string][]string{}
 	for _, n := range nodes {
 		verdict := n.verdict(cluster)
 		names[verdict] = append(names[verdict], n.name)
-		if n.spot && n.oursIn(cluster) {
-			spot++
-		}
 	}
-	return verdicts(names), spot
+	return verdicts(names)
 }
 
 // judgeNodes finds the nodes that are not ours by accident. A group's missing

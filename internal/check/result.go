@@ -80,9 +80,6 @@ type Cluster struct {
 	Endpoint string    `json:"endpoint,omitempty"`
 	Nodes    []Verdict `json:"nodes,omitempty"`
 	Groups   []Verdict `json:"groups,omitempty"`
-
-	// spot counts the spot nodes that are ours.
-	spot int
 }
 
 // Verdict counts the nodes or groups of which the same is true.

@@ -99,17 +99,15 @@ func TestEachWayOfNotGettingInHasItsOwnAdvice(t *testing.T) {
 func TestConcurrencyMustHoldAStorm(t *testing.T) {
 	for name, c := range map[string]struct {
 		limit      concurrency
-		spot       int
 		want, text string
 	}{
-		"the usual quota":           {limit: concurrency{limit: 1000}, spot: 999},
-		"a new account":             {limit: concurrency{limit: 10}, want: "warning concurrency", text: "--desired-value=1100"},
-		"more spot nodes than that": {limit: concurrency{limit: 1000}, spot: 1000, want: "warning concurrency", text: "can take 1001"},
-		"too little reserved":       {limit: concurrency{limit: 20, reserved: true}, want: "warning concurrency", text: "delete-function-concurrency"},
-		"room for the sweep alone":  {limit: concurrency{limit: 1, reserved: true}, want: "error concurrency"},
-		"unknown":                   {limit: concurrency{err: errors.New("denied")}, want: "warning concurrency", text: "denied"},
+		"a new account":            {limit: concurrency{limit: 10}},
+		"less than that":           {limit: concurrency{limit: 5}, want: "warning concurrency", text: "--desired-value=1010"},
+		"too little reserved":      {limit: concurrency{limit: 5, reserved: true}, want: "warning concurrency", text: "delete-function-concurrency"},
+		"room for the sweep alone": {limit: concurrency{limit: 1, reserved: true}, want: "error concurrency"},
+		"unknown":                  {limit: concurrency{err: errors.New("denied")}, want: "warning concurrency", text: "denied"},
 	} {
-		t.Run(name, func(t *testing.T) { expect(t, stack(t).judgeConcurrency(c.limit, c.spot), c.want, c.text) })
+		t.Run(name, func(t *testing.T) { expect(t, stack(t).judgeConcurrency(c.limit), c.want, c.text) })
 	}
 }
 

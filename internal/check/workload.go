@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,6 +28,7 @@ type podCounts struct {
 	annotations map[string]map[string]string
 	asking      map[string]bool
 
+	bad []config.Override
 	// slow counts, by namespace, the pods whose grace a spot notice would cut.
 	slow map[string]*sample
 	// contested counts the pods under each set of several budgets.
@@ -85,7 +87,12 @@ func (c *podCounts) addNamespace(namespace *corev1.Namespace) {
 }
 
 func (c *podCounts) addPod(pod *corev1.Pod) {
-	settings, _ := replace.SettingsOf(c.Settings, c.annotations[pod.Namespace], pod)
+	settings, overrides := replace.SettingsOf(c.Settings, c.annotations[pod.Namespace], pod)
+	for _, o := range overrides {
+		if o.Problem != "" && len(c.bad) < 1000 && !slices.Contains(c.bad, o) {
+			c.bad = append(c.bad, o)
+		}
+	}
 	if settings.ReplaceFirst == config.Always {
 		c.asking[pod.Namespace] = true
 	}
@@ -143,6 +150,7 @@ func (c *podCounts) assess(canReplace func(*corev1.Pod) error) error {
 // judge is told whether every pod was seen. If not, only the controller's count
 // of a budget's pods can be trusted.
 func (c *podCounts) judge(complete bool) (findings []Finding) {
+	findings = judgeOverrides(c.bad)
 	for _, b := range c.budgets {
 		if complete || b.Status.ExpectedPods > 0 {
 			findings = append(findings, c.judgeBudget(*b)...)

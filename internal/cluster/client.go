@@ -24,6 +24,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/rest"
 
+	"lastcall/internal/recent"
 	"lastcall/internal/retry"
 )
 
@@ -78,6 +79,8 @@ var codecs = func() runtime.NegotiatedSerializer {
 // Client is the way into one cluster.
 type Client struct {
 	Name, Endpoint string
+	// Invocations is where the drains of this one share their count of all.
+	Invocations recent.Value[int]
 
 	base      *url.URL
 	http      *http.Client

@@ -53,6 +53,14 @@ func Unlabelled() Query[*corev1.Node] {
 	return Query[*corev1.Node]{Labels: "!" + kubenode.MarkLabel + "," + corev1.LabelNodeExcludeBalancers + "=" + kubenode.ExcludedBy, Keep: Marked().Keep}
 }
 
+// BareCordoned selects the nodes on which admission has allowed us only a cordon.
+func BareCordoned() Query[*corev1.Node] {
+	return Query[*corev1.Node]{Labels: "!" + kubenode.MarkLabel, Fields: Cordoned().Fields, Keep: func(n *corev1.Node) bool {
+		ours, _ := kubenode.CordonedByUs(n)
+		return ours && Marked().Keep(n)
+	}}
+}
+
 // Outlines selects every node, trimmed to what says whether it can take a pod.
 func Outlines() Query[*corev1.Node] {
 	return Query[*corev1.Node]{Shared: "all nodes", Keep: func(n *corev1.Node) bool {

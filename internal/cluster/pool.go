@@ -9,13 +9,16 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/arczonalshift"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	"github.com/aws/aws-sdk-go-v2/service/eks/types"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"lastcall/internal/config"
+	"lastcall/internal/recent"
 )
 
 var (
@@ -27,11 +30,15 @@ var (
 
 // Pool keeps one connection to each cluster for as long as the sandbox lives.
 type Pool struct {
-	eks   *eks.Client
-	sts   *sts.Client
-	scope config.Scope
-	wrap  func(http.RoundTripper) http.RoundTripper
-	slots sync.Map // by cluster name
+	eks     *eks.Client
+	sts     *sts.Client
+	scope   config.Scope
+	wrap    func(http.RoundTripper) http.RoundTripper
+	slots   sync.Map // by cluster name
+	recent  recent.Map[*types.Cluster]
+	shifted recent.Map[bool]
+	// A function, so that the linker can drop the rest of that client.
+	managedResource func(context.Context, *arczonalshift.GetManagedResourceInput, ...func(*arczonalshift.Options)) (*arczonalshift.GetManagedResourceOutput, error)
 }
 
 // slot has a lock of its own, so that one slow cluster delays no other.
@@ -46,7 +53,7 @@ type slot struct {
 func NewPool(cfg aws.Config, scope config.Scope, wrap func(http.RoundTripper) http.RoundTripper) *Pool {
 	// STS only signs, on behalf of no invocation, so it takes no middleware.
 	signer := sts.NewFromConfig(cfg, func(o *sts.Options) { o.APIOptions = nil })
-	return &Pool{eks: eks.NewFromConfig(cfg), sts: signer, scope: scope, wrap: wrap}
+	return &Pool{eks: eks.NewFromConfig(cfg), sts: signer, scope: scope, wrap: wrap, managedResource: arczonalshift.NewFromConfig(cfg).GetManagedResource}
 }
 
 // Names lists the clusters that this stack serves.
@@ -80,7 +87,11 @@ func (p *Pool) Client(ctx context.Context, name string) (*Client, error) {
 		return s.client, nil
 	}
 
-	described, err := p.describe(ctx, name)
+	maxAge := time.Second
+	if s.client != nil {
+		maxAge = 0
+	}
+	described, err := p.Recent(ctx, name, maxAge)
 	switch {
 	case s.client != nil && err != nil && !errors.Is(err, ErrNoCluster):
 		return s.client, nil // EKS being down says nothing about the cluster.
@@ -98,8 +109,13 @@ func (p *Pool) Client(ctx context.Context, name string) (*Client, error) {
 
 // Deleting reports whether the cluster is being deleted.
 func (p *Pool) Deleting(ctx context.Context, name string) (bool, error) {
-	described, err := p.describe(ctx, name)
+	described, err := p.Recent(ctx, name, 2*time.Second)
 	return err == nil && described.Status == types.ClusterStatusDeleting, err
+}
+
+// Recent describes a cluster for callers that poll.
+func (p *Pool) Recent(ctx context.Context, name string, maxAge time.Duration) (*types.Cluster, error) {
+	return p.recent.Get(ctx, name, maxAge, func(ctx context.Context) (*types.Cluster, error) { return p.describe(ctx, name) })
 }
 
 func (p *Pool) describe(ctx context.Context, name string) (*types.Cluster, error) {

@@ -34,8 +34,8 @@ type Override struct {
 var (
 	// EC2 refuses a slash in tag keys that IMDS exposes, and Kubernetes a colon in annotations.
 	overrideKey = regexp.MustCompile(`(?i)^\s*lastcall[:/](.*?)\s*$`)
-	// notSettings are the annotations that Lastcall itself writes.
-	notSettings = []string{"replica-set", "detached-at", "ready-replicas"}
+	// notSettings are the tags and annotations that Lastcall itself writes.
+	notSettings = []string{"replica-set", "detached-at", "ready-replicas", "detached-from", "interruption-time"}
 )
 
 // fields holds each setting under its name in lower case.
@@ -79,4 +79,28 @@ func (s Settings) With(reach Reach, from string, pairs map[string]string) (Setti
 		all = append(all, o)
 	}
 	return s, all
+}
+
+// InForce is a setting's value, and where it came from.
+type InForce struct {
+	Value string `json:"value"`
+	From  string `json:"from"`
+}
+
+// InForce lists each setting that can be overridden, given the overrides that made s.
+func (s Settings) InForce(overrides []Override) map[string]InForce {
+	all := map[string]InForce{}
+	for _, f := range fields() {
+		if f.Tag.Get("scope") == "" {
+			continue
+		}
+		from := "stack"
+		for _, o := range overrides {
+			if o.Setting == f.Name {
+				from = o.From
+			}
+		}
+		all[f.Name] = InForce{fmt.Sprint(reflect.ValueOf(s).FieldByIndex(f.Index)), from}
+	}
+	return all
 }

@@ -160,10 +160,12 @@ func (e *Evictor) count(p *podState) {
 	if e.isNew(p.pod) {
 		e.returns[controllerOf(p.pod)]++
 	}
+	e.tally.Add(Workload{Name: WorkloadName(p.pod), Pods: 1})
 	if p.overridden == "" {
 		e.tally.Evicted++
 	} else {
 		e.tally.Overridden++
+		e.tally.Add(Workload{Name: WorkloadName(p.pod), Overridden: 1})
 		e.note(p, Overridden, p.overridden)
 	}
 	e.Observer.Stopping(p.pod, p.overridden)

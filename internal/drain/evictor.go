@@ -72,6 +72,8 @@ type Progress struct {
 	Moved, Due time.Time
 	// Blocked means that a pod waits for something that only others, or an override, can end.
 	Blocked bool
+	// Pods is how many are waited for.
+	Pods int
 	// Reason completes "the drain waits for". The evictor's names a pod, a blocked one
 	// if there is any, and is empty if no pod is waited for.
 	Reason string
@@ -313,7 +315,7 @@ func (e *Evictor) act(spanOf func(Tier) context.Context, open Tier, now time.Tim
 		progress.Blocked, progress.Due, wake = progress.Blocked || d.blocked, Earliest(progress.Due, Future(d.due, now)), Earliest(wake, d.wake)
 	}
 
-	switch progress.Moved = e.moved; {
+	switch progress.Moved, progress.Pods = e.moved, waiting; {
 	case waiting == 1:
 		progress.Reason = fmt.Sprintf("pod %s: %s", Name(named.pod), clip(why))
 	case waiting > 1:
@@ -359,6 +361,7 @@ func (e *Evictor) Close(patience time.Duration) Tally {
 		}
 		e.note(p, fate, d.why)
 		e.tally.LeftBehind++
+		e.tally.Add(Workload{Name: WorkloadName(p.pod), LeftBehind: 1})
 	}
 	return e.tally
 }

@@ -114,7 +114,7 @@ func TestTheCheckPassesASoundSetUp(t *testing.T) {
 }
 
 func TestTheCheckFindsEachFaultInADryRun(t *testing.T) {
-	l, node := start(t, lab.Options{Parameters: parameters{"DryRun": "true"}, Concurrency: 10}, lab.NodeSpec{Spot: true},
+	l, node := start(t, lab.Options{Parameters: parameters{"DryRun": "true"}, Concurrency: 5}, lab.NodeSpec{Spot: true},
 		cloud.Hook{Name: "lastcall", DefaultResult: cloud.Abandon}, cloud.Hook{Name: "old-drainer"})
 	l.Cloud.AddBalancer(cloud.Balancer{Name: "front"})
 	l.Cloud.AddGroup(cloud.Group{Name: "bare", Tags: l.Tags(), Balancers: []string{"front"}})
@@ -176,7 +176,7 @@ func TestTheScheduledCheckAlarmsAndSaysWhyItCannotGetIn(t *testing.T) {
 
 func TestNoAlarmForALostCallANewClusterOrAWarning(t *testing.T) {
 	t.Parallel()
-	l := labtest.New(t, lab.Options{Concurrency: 10})
+	l := labtest.New(t, lab.Options{Concurrency: 5})
 	l.Cloud.AddCluster(cloud.Cluster{Name: "new", Status: "CREATING"})
 	l.Proxy.Inject(kube.Fault{Code: http.StatusInternalServerError, Times: 1})
 
@@ -286,8 +286,8 @@ func TestTheCheckOfALargeFleetIsShortAndFrugal(t *testing.T) {
 
 	in, calls := l.Function.Invocations()[0], len(l.Cloud.Calls("*"))
 	t.Logf("%d bytes, %d AWS calls, %d MiB, %s", len(in.Result), calls, in.RSS>>20, in.Ended.Sub(in.Started))
-	// Each cluster also has its grace periods and no admission policy, and the stack its concurrency.
-	if result.Errors != largeClusters*(largeGroups+1) || result.Warnings != largeClusters*(largeBudgets+1)+1 {
+	// Each cluster also has its grace periods and no admission policy.
+	if result.Errors != largeClusters*(largeGroups+1) || result.Warnings != largeClusters*(largeBudgets+1) {
 		t.Errorf("found %d errors and %d warnings", result.Errors, result.Warnings)
 	}
 	if len(in.Result) > 20<<10 || calls > largeClusters*(largeGroups+4) || in.RSS>>20 > int64(l.Stack.Function.MemoryMB)/2 {

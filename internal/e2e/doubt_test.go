@@ -51,6 +51,7 @@ func TestBudgetsPaceADrainPastItsRetirementDate(t *testing.T) {
 
 func TestBudgetsGiveWayTenMinutesPastARetirementDate(t *testing.T) {
 	l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "3s"}}, lab.NodeSpec{})
+	l.LoseWatcher()
 	l.Run(quorum(node))
 	date := time.Now().Add(-5 * time.Second)
 	event := scheduleFor(l, "instance-retirement", date, node)

@@ -147,7 +147,8 @@ func TestWarmInvocationReusesTheConnection(t *testing.T) {
 	for range 3 {
 		l.Invoke(`{"lastcall":"plan","instance":"` + node.ID + `"}`)
 	}
-	if calls := l.Cloud.Calls("eks:*"); len(calls) != 1 {
+	// Only the cluster's tags are read again, and those at most every two seconds.
+	if calls := l.Cloud.Calls("eks:*"); len(calls) > 2+int(time.Since(calls[0].Time)/(2*time.Second)) {
 		t.Errorf("EKS got %v", calls)
 	}
 }

@@ -137,6 +137,7 @@ func TestKilledInvocationIsResumedWithItsDeadline(t *testing.T) {
 func TestSpotNoticeIsServedInTimeBehindFiftyParkedDrains(t *testing.T) {
 	const concurrency = 10
 	l, spot := start(t, lab.Options{Parameters: parameters{"ParkAfter": "2s"}, Concurrency: concurrency}, lab.NodeSpec{Spot: true})
+	l.LoseWatcher()
 	nodes := l.AddNodes(50, lab.NodeSpec{Group: "workers"})
 	var workloads []kube.Workload
 	for _, node := range nodes {

@@ -158,6 +158,7 @@ func TestSweepFindsTheHookOfARootVolumeReplacement(t *testing.T) {
 
 func TestFreshRecommendationCountsAfterAnExpiredOne(t *testing.T) {
 	l, node := start(t, lab.Options{Parameters: parameters{"RebalanceAction": "cordon", "RebalanceExpiry": "10m"}}, lab.NodeSpec{Spot: true})
+	l.LoseWatcher()
 	l.Cloud.RecommendRebalance(node.ID)
 	awaitHandled(l)
 	age(t, l, node, 11*time.Minute)

@@ -108,6 +108,7 @@ func TestNoticesWithTimeToSpareDrainOneNodeOfAGroupAtATime(t *testing.T) {
 
 func TestRebootOverridesNoBudget(t *testing.T) {
 	l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "5s", "BudgetPatience": "1s"}}, lab.NodeSpec{})
+	l.LoseWatcher()
 	l.Run(blocked("db", node))
 
 	scheduleFor(l, "system-reboot", time.Now().Add(3*time.Second), node)

@@ -165,6 +165,7 @@ func TestRecommendationIsOnlyAnnouncedByDefault(t *testing.T) {
 func TestRecommendationOverridesNoBudgetAndExpires(t *testing.T) {
 	options := lab.Options{Parameters: parameters{"RebalanceAction": "drain", "RebalanceExpiry": "10m", "BudgetPatience": "1s", "ParkAfter": "5s"}}
 	l, node := start(t, options, lab.NodeSpec{Spot: true})
+	l.LoseWatcher()
 	l.Run(blocked("db", node))
 	l.Cloud.RecommendRebalance(node.ID)
 	awaitOutcome(l, node, report.Parked)

@@ -16,6 +16,7 @@ func TestLoweredActionHoldsABegunDrainUntilItsLastCall(t *testing.T) {
 	for _, change := range []string{"CordonOnly=true", "TerminateAction=announce", "TerminateAction=ignore"} {
 		t.Run(change, func(t *testing.T) {
 			l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "3s"}}, lab.NodeSpec{})
+			l.LoseWatcher()
 			l.Run(blocked("db", node))
 			l.Cloud.ScaleIn(node.ID)
 			wantParked(t, l, node)

@@ -153,7 +153,7 @@ func TestADetachedInstanceThatOutlivesItsWarningRaisesTheAlarm(t *testing.T) {
 		t.Errorf("%v orphans before the deadline", n)
 	}
 	l.Cloud.UpdateInstance(node.ID, func(i *cloud.Instance) {
-		i.Tags["lastcall/interruption-time"] = time.Now().Add(-6 * time.Minute).UTC().Format(time.RFC3339)
+		i.Tags["lastcall:interruption-time"] = time.Now().Add(-6 * time.Minute).UTC().Format(time.RFC3339)
 	})
 	l.Await("the alarm", func() bool { return orphans() > 0 })
 	if _, alarmed := l.Stack.Resources["OrphanedInstanceAlarm"]; !alarmed {
@@ -174,7 +174,7 @@ func TestTheRoleMayDetachOnlyFromTaggedGroups(t *testing.T) {
 			l.Cloud.AddGroup(cloud.Group{Name: group, Tags: tags})
 			id := l.Cloud.AddInstance(cloud.Instance{Group: group}).ID
 			for tag, want := range map[[2]string]bool{
-				{"lastcall/detached-from", group}: on, {"lastcall/detached-from", "other"}: false, {"example.com/drain", "true"}: false,
+				{"lastcall:detached-from", group}: on, {"lastcall:detached-from", "other"}: false, {"example.com/drain", "true"}: false,
 			} {
 				_, err := ec2.NewFromConfig(cfg).CreateTags(t.Context(), &ec2.CreateTagsInput{Resources: []string{id}, Tags: []ec2types.Tag{{Key: &tag[0], Value: &tag[1]}}})
 				if (err == nil) != want {

@@ -215,6 +215,7 @@ func watched(t *testing.T, l *lab.Lab) (alarms, graphs []string) {
 
 func TestEveryMetricThatTheStackWatchesIsEmitted(t *testing.T) {
 	l, stuck := start(t, lab.Options{Parameters: parameters{"ParkAfter": "5s", "DeleteLocalData": "false"}, Transition: lingering}, lab.NodeSpec{})
+	l.LoseWatcher()
 	spot, dying := l.AddNode(lab.NodeSpec{Spot: true}), l.AddNode(lab.NodeSpec{})
 	l.Run(blocked("db", stuck), blocked("queue", dying), kube.Workload{Name: "cache", Kind: kube.BarePods, On: spot.Name, EditPod: withLocalData})
 	occupy(l.Cluster, quick, spot)

@@ -120,6 +120,7 @@ func TestShimStandsInForALostWarningOnceEC2ConfirmsIt(t *testing.T) {
 
 func TestUnconfirmedReportOverridesNoBudgetAndIsUndone(t *testing.T) {
 	l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "5s"}}, lab.NodeSpec{Spot: true})
+	l.LoseWatcher()
 	l.Run(blocked("db", node))
 	deadline := time.Now().Add(15 * time.Second).Truncate(time.Second)
 

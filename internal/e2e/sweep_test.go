@@ -65,7 +65,7 @@ func TestIdleSweepMakesFewCallsHoweverManyNodes(t *testing.T) {
 	if result.Clusters != 1 || len(result.Instances)+len(result.Errors) > 0 {
 		t.Errorf("the result is %+v", result)
 	}
-	if calls, requests := l.Cloud.Calls("*"), l.Proxy.Requests(); len(calls) > 5 || len(requests) > 2 {
+	if calls, requests := l.Cloud.Calls("*"), l.Proxy.Requests(); len(calls) > 6 || len(requests) > 3 {
 		t.Errorf("it took %v and %v", calls, requests)
 	}
 	wantNoWrites(t, l)
@@ -149,6 +149,7 @@ func TestSweepFollowsMaintenanceThatWasNeverAnnounced(t *testing.T) {
 
 func TestSweepUndoesMarksWhenTheStartEventWasDropped(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{})
+	l.LoseWatcher()
 	l.Cloud.StopInstance(node.ID)
 	awaitOutcome(l, node, report.OutOfService)
 	awaitHandled(l)

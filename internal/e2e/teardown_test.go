@@ -111,6 +111,7 @@ func TestTeardownTakesAQuorumOnSeveralNodesOnePodAtATime(t *testing.T) {
 
 func TestTeardownOfTheOnlyGroupEndsThoughItsDrainsPark(t *testing.T) {
 	l := deploy(t, lab.Options{Parameters: parameters{"TeardownDeadline": "10m", "ParkAfter": "4s"}})
+	l.LoseWatcher()
 	l.AddGroup("workers")
 	nodes := l.AddNodes(3, lab.NodeSpec{Group: "workers"})
 	for _, node := range nodes {

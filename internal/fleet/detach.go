@@ -13,8 +13,8 @@ import (
 // A detached instance loses groupTag, and with it whatever its group's tags said.
 // So it gets these first. Unlike the Node's record, a kubelet cannot write them.
 const (
-	detachedTag = "lastcall/detached-from"
-	deadlineTag = "lastcall/interruption-time"
+	detachedTag = "lastcall:detached-from"
+	deadlineTag = "lastcall:interruption-time"
 )
 
 // ReplacesSpot says what launches for the group at a spot warning without our help, or returns "".

@@ -15,7 +15,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
 	"lastcall/internal/config"
-	"lastcall/internal/recent"
 	"lastcall/internal/retry"
 )
 
@@ -28,7 +27,7 @@ type Fleet struct {
 	asg   *autoscaling.Client
 	scope config.Scope
 
-	recent recent.Value[[]Group]
+	shared shared
 }
 
 func New(cfg aws.Config, scope config.Scope) *Fleet {
@@ -61,8 +60,12 @@ func (f *Fleet) Judge(ctx context.Context, instance Instance) (Instance, error) 
 	if !instance.Untagged || instance.Group == "" {
 		return instance, nil
 	}
-	group, err := f.Group(ctx, instance.Group, false)
-	instance.Owner = OwnerOf(f.scope, instance.Tags, group.Tags)
+	// Most events are about others' instances, and Auto Scaling's rate is for the heartbeats.
+	group, err := f.RecentGroup(ctx, instance.Group, false, time.Minute)
+	if instance.Owner = OwnerOf(f.scope, instance.Tags, group.Tags); instance.Cluster != "" {
+		group, err = f.RecentGroup(ctx, instance.Group, false, fresh)
+		instance.Owner = OwnerOf(f.scope, instance.Tags, group.Tags)
+	}
 	return instance, err
 }
 

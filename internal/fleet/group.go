@@ -99,11 +99,6 @@ func (f *Fleet) Groups(ctx context.Context) ([]Group, error) {
 	return f.groups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{MaxRecords: aws.Int32(100)})
 }
 
-// RecentGroups is Groups for callers that poll. They share one answer, which must not be changed.
-func (f *Fleet) RecentGroups(ctx context.Context) ([]Group, error) {
-	return f.recent.Get(ctx, 2*time.Second, f.Groups)
-}
-
 func (f *Fleet) groups(ctx context.Context, in *autoscaling.DescribeAutoScalingGroupsInput) ([]Group, error) {
 	var groups []Group
 	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(f.asg, in); pages.HasMorePages(); {

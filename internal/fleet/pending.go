@@ -14,6 +14,9 @@ import (
 	"lastcall/internal/notice"
 )
 
+// byExperiment ends the code of an interruption by Fault Injection Service.
+const byExperiment = "-by-experiment"
+
 var spotActions = map[string]string{
 	"marked-for-termination": "terminate",
 	"marked-for-stop":        "stop",
@@ -24,31 +27,46 @@ var spotActions = map[string]string{
 type Source func(ctx context.Context, now time.Time) ([]notice.Notice, error)
 
 // Sources are what the sweep asks, besides the groups.
-func (f *Fleet) Sources() []Source {
-	return []Source{
-		func(ctx context.Context, now time.Time) ([]notice.Notice, error) { return f.Scheduled(ctx, "", now) },
-		f.blockEnds,
+func (f *Fleet) Sources() map[notice.Kind]Source {
+	return map[notice.Kind]Source{
+		notice.Retirement:    func(ctx context.Context, now time.Time) ([]notice.Notice, error) { return f.Scheduled(ctx, "", now) },
+		notice.CapacityBlock: f.blockEnds,
+		notice.Spot: func(ctx context.Context, _ time.Time) ([]notice.Notice, error) {
+			var codes []string
+			for code := range spotActions {
+				codes = append(codes, code, code+byExperiment)
+			}
+			return f.interruptions(ctx, filter("status-code", codes...))
+		},
 	}
 }
 
 // Interruption returns the spot notice that EC2 has given an instance, if any.
 func (f *Fleet) Interruption(ctx context.Context, id string) (notice.Notice, bool, error) {
-	out, err := f.ec2.requests(ctx, &ec2.DescribeSpotInstanceRequestsInput{Filters: filter("instance-id", id)})
+	found, err := f.interruptions(ctx, filter("instance-id", id))
+	if i := slices.IndexFunc(found, func(n notice.Notice) bool { return n.Instance == id }); i >= 0 {
+		return found[i], true, nil
+	}
+	return notice.Notice{}, false, err
+}
+
+// interruptions needs no paging: without MaxResults, EC2 gives all.
+func (f *Fleet) interruptions(ctx context.Context, filters []types.Filter) (notices []notice.Notice, err error) {
+	out, err := f.ec2.requests(ctx, &ec2.DescribeSpotInstanceRequestsInput{Filters: filters})
 	if err != nil {
-		return notice.Notice{}, false, fmt.Errorf("describing the spot request: %w", err)
+		return nil, fmt.Errorf("describing spot requests: %w", err)
 	}
 	for _, request := range out.SpotInstanceRequests {
-		if request.Status == nil || request.Status.UpdateTime == nil || aws.ToString(request.InstanceId) != id {
+		if request.Status == nil || request.Status.UpdateTime == nil || request.InstanceId == nil {
 			continue
 		}
-		code := strings.TrimSuffix(aws.ToString(request.Status.Code), "-by-experiment")
-		if action, marked := spotActions[code]; marked {
-			n := notice.Interruption(id, action, *request.Status.UpdateTime)
+		if action, marked := spotActions[strings.TrimSuffix(aws.ToString(request.Status.Code), byExperiment)]; marked {
+			n := notice.Interruption(*request.InstanceId, action, *request.Status.UpdateTime)
 			n.Source, n.ID = notice.Sweep, aws.ToString(request.SpotInstanceRequestId)
-			return n, true, nil
+			notices = append(notices, n)
 		}
 	}
-	return notice.Notice{}, false, nil
+	return notices, nil
 }
 
 // Scheduled returns the events that EC2 lists for one instance or, given "",

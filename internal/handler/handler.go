@@ -5,9 +5,11 @@ package handler
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,9 +17,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
 	"github.com/aws/aws-sdk-go-v2/service/lambda/types"
+	"golang.org/x/sync/errgroup"
 
 	"lastcall/internal/check"
 	"lastcall/internal/config"
+	"lastcall/internal/dryrun"
 	"lastcall/internal/fleet"
 	"lastcall/internal/hook"
 	"lastcall/internal/launch"
@@ -34,11 +38,15 @@ import (
 // emulatorAccount is the account that the runtime interface emulator makes up.
 const emulatorAccount = "012345678912"
 
+const maxAtOnce = 200
+
 // Handler lives as long as the sandbox.
 type Handler struct {
 	settings         config.Settings
 	region, function string
 	local            bool
+	// invocation is the present one: a sandbox runs one at a time.
+	invocation string
 
 	hooks  *hook.Client
 	lambda *lambda.Client
@@ -61,6 +69,7 @@ func (h *Handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-200*time.Millisecond)) // To send the answer.
 		defer cancel()
 	}
+	h.invocation = fmt.Sprintf("%x-%s", time.Now().UnixMilli(), rand.Text()[:4])
 	answer, err := h.route(ctx, payload)
 	if err != nil {
 		return nil, err
@@ -82,16 +91,38 @@ func (h *Handler) route(ctx context.Context, payload []byte) (any, error) {
 		return h.report.Unusable(ctx, err), nil
 	case event.Command == notice.SweepCommand:
 		return h.sweeper.Run(ctx), nil
+	case event.Command == notice.Watch:
+		return h.sweeper.Watch(dryrun.Set(ctx, false), h.invocation), nil
 	case event.Command == notice.Check:
 		return h.checker.Run(ctx, event.Scheduled), nil
 	case event.Command == notice.RemoveHooks:
 		return h.provisioner.Remove(ctx)
 	case event.Command != "":
-		return h.serve(ctx, verify.Request{Instance: fleet.Instance{ID: event.Instance}, Notices: event.Notices, Command: event.Command})
+		return h.serve(ctx, verify.Request{Instance: fleet.Instance{ID: event.Instance}, Notices: event.Notices, Command: event.Command}, nil)
 	case len(event.Notices) == 1:
-		return h.serve(ctx, verify.Request{Instance: fleet.Instance{ID: event.Notices[0].Instance}, Notices: event.Notices})
+		return h.serveEvent(ctx, event.Notices[0])
 	}
-	return h.serveAll(ctx, h.verifier.Describe(ctx, event.Notices))
+	requests, failed := h.verifier.Describe(ctx, event.Notices)
+	results, err := h.serveAll(ctx, requests)
+	return results, errors.Join(failed, err)
+}
+
+// serveEvent adopts the rest of a storm beside a spot warning's own drain.
+func (h *Handler) serveEvent(ctx context.Context, n notice.Notice) (report.Result, error) {
+	r := verify.Request{Instance: fleet.Instance{ID: n.Instance}, Notices: []notice.Notice{n}}
+	if n.Kind != notice.Spot {
+		return h.serve(ctx, r, nil)
+	}
+	var others []report.Result
+	var adopting sync.WaitGroup
+	done := make(chan struct{})
+	result, err := h.serve(ctx, r, func(cluster string) {
+		adopting.Go(func() { others = h.sweeper.Adopt(ctx, n.Instance, cluster, done) })
+	})
+	close(done)
+	adopting.Wait()
+	result.Others = others
+	return result, err
 }
 
 func (h *Handler) checkOrigin(ctx context.Context, event notice.Event) error {
@@ -108,26 +139,42 @@ func (h *Handler) checkOrigin(ctx context.Context, event notice.Event) error {
 	return nil
 }
 
+// serveAll starts at once what has a hook or is urgent. The rest go maxAtOnce at a time,
+// which bounds the memory of an event that names thousands. A sweep leaves to the next
+// one those that it has not reached within its minute.
 func (h *Handler) serveAll(ctx context.Context, requests []verify.Request) ([]report.Result, error) {
 	results, errs := make([]report.Result, len(requests)), make([]error, len(requests))
-	var all sync.WaitGroup
+	var urgent sync.WaitGroup
+	var rest errgroup.Group
+	rest.SetLimit(maxAtOnce)
 	for i, r := range requests {
-		all.Go(func() { results[i], errs[i] = h.serve(ctx, r) })
+		if !r.CanWait() {
+			urgent.Go(func() { results[i], errs[i] = h.serve(ctx, r, nil) })
+		}
 	}
-	all.Wait()
-	return results, errors.Join(errs...)
+	began := time.Now()
+	for i, r := range requests {
+		if r.CanWait() && (r.Command == "" || time.Since(began) < 45*time.Second) {
+			rest.Go(func() error { results[i], errs[i] = h.serve(ctx, r, nil); return nil })
+		}
+	}
+	urgent.Wait()
+	_ = rest.Wait() // Each error is in errs.
+	return slices.DeleteFunc(results, func(r report.Result) bool { return r.Outcome == "" }), errors.Join(errs...)
 }
 
-// serve sees to one instance. An error asks Lambda for a retry.
-func (h *Handler) serve(ctx context.Context, r verify.Request) (result report.Result, err error) {
+// serve sees to one instance, and calls draining, if given, once it is about to. An error asks Lambda for a retry.
+func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(cluster string)) (result report.Result, err error) {
 	ctx, end := trace.Step(ctx, "instance")
 	defer func() { end(err) }()
 	recorder := h.report.Recorder(ctx, report.Subject{Notice: r.First(), Instance: r.Instance})
 	hooks := h.hooks.Keeper(func(err error) { recorder.Log().Error("heartbeat failed", report.KeyError, err) })
 
-	r.Settings = h.settings
+	r.Settings, r.Invocation = h.settings, h.invocation
 	route, reason, err := h.verifier.Verify(ctx, &r, hooks)
+	ctx = dryrun.Set(ctx, route == verify.Ignore || route == verify.Plan)
 	recorder.With(func(s *report.Subject) { s.Instance = r.Instance })
+	recorder.Overrides(r.Overrides, route == verify.Plan)
 	switch {
 	case err != nil:
 	case route == verify.Ignore:
@@ -137,6 +184,9 @@ func (h *Handler) serve(ctx context.Context, r verify.Request) (result report.Re
 	case route == verify.Launch:
 		result, err = h.launcher.Run(ctx, r, hooks, recorder)
 	default:
+		if draining != nil {
+			draining(r.Instance.Cluster)
+		}
 		result, err = h.reconciler.Run(ctx, r, hooks, recorder)
 	}
 	if err == nil && (result.Outcome == report.Parked || result.Resume != nil) {
@@ -156,6 +206,8 @@ func (h *Handler) handOver(ctx context.Context, result *report.Result, hooks *ho
 	if result.Resume != nil {
 		result.Reason += "; a new invocation carries on"
 		resuming.Go(func() { err = h.resume(ctx, *result.Resume) })
+	} else if result.Watched {
+		result.Reason += "; the watcher carries on"
 	} else {
 		result.Reason += "; the sweep will look again"
 	}

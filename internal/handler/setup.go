@@ -34,6 +34,7 @@ import (
 	"lastcall/internal/retry"
 	"lastcall/internal/sweep"
 	"lastcall/internal/termination"
+	"lastcall/internal/throttle"
 	"lastcall/internal/trace"
 	"lastcall/internal/verify"
 	"lastcall/internal/webhook"
@@ -58,38 +59,42 @@ func New(ctx context.Context, environ []string, out io.Writer) (*Handler, error)
 
 	vars := env.ToMap(environ)
 	h := &Handler{settings: settings, region: cfg.Region, function: vars["AWS_LAMBDA_FUNCTION_NAME"], local: vars["AWS_SAM_LOCAL"] == "true"}
-	var dryRun string
-	switch {
-	case settings.DryRun:
-		dryRun = "DryRun is true"
-	case h.local && !settings.LiveWhenLocal && !isLoopback(aws.ToString(cfg.BaseEndpoint)):
-		dryRun = "sam local invoke has your real credentials; set LiveWhenLocal to write with them"
+	var locked string
+	if h.local && !settings.LiveWhenLocal && !isLoopback(aws.ToString(cfg.BaseEndpoint)) {
+		locked = "sam local invoke has your real credentials; set LiveWhenLocal to write with them"
 	}
+	guard := dryrun.Guard{Always: locked != "", ByDefault: settings.DryRun}
 	trace.AWS(&cfg)
-	wrap := trace.Transport
-	if dryRun != "" {
-		dryrun.AWS(&cfg)
-		wrap = func(next http.RoundTripper) http.RoundTripper { return dryrun.Transport{Next: trace.Transport(next)} }
+	throttle.AWS(&cfg)
+	guard.AWS(&cfg)
+	wrap := func(next http.RoundTripper) http.RoundTripper {
+		return dryrun.Transport{Guard: guard, Next: trace.Transport(next)}
 	}
 
 	h.report = report.New(settings.Report, h.function, h.region, out, sender)
-	h.wire(cfg, cluster.NewPool(cfg, settings.Scope, wrap), dryRun)
+	h.wire(cfg, cluster.NewPool(cfg, settings.Scope, wrap), locked)
 	return h, nil
 }
 
-func (h *Handler) wire(cfg aws.Config, clusters *cluster.Pool, dryRun string) {
+func (h *Handler) wire(cfg aws.Config, clusters *cluster.Pool, locked string) {
+	dryRun := locked
+	if h.settings.DryRun {
+		dryRun = "DryRun is true"
+	}
 	s, instances := h.settings, fleet.New(cfg, h.settings.Scope)
 	nodes := locate.Finder{Clusters: clusters, Fleet: instances}
 	h.hooks, h.lambda = hook.New(cfg, s.HookNames), lambda.NewFromConfig(cfg)
-	h.verifier = verify.Verifier{Fleet: instances, Nodes: nodes, OwnsHook: h.hooks.Ours, DryRun: dryRun}
+	resolver := verify.Resolver{Stack: s, ClusterTags: clusters.Tags, Group: instances.RecentGroup}
+	h.verifier = verify.Verifier{Fleet: instances, Nodes: nodes, OwnsHook: h.hooks.Ours, Resolver: resolver, DryRun: locked}
 	h.reconciler = termination.Reconciler{
 		Function: h.function, Nodes: nodes, Fleet: instances, ClusterDeleting: clusters.Deleting, Balancers: balancer.New(cfg).Holding, Resume: h.resume,
+		Resolve: resolver.Resolve, ZonalShift: clusters.Shifted,
 	}
 	h.launcher = launch.Launcher{Nodes: nodes, Restore: h.reconciler.Run}
 	h.planner = plan.Planner{Nodes: nodes, Hooks: h.hooks.List, Groups: instances.RecentGroups}
 	h.provisioner = &provision.Provisioner{Enabled: s.AddHooks, DryRun: dryRun, Hooks: h.hooks, Groups: instances.GroupsWithWarmPools, Report: h.report}
 	h.sweeper = sweep.Sweeper{
-		Settings: s, Function: h.function, DryRun: dryRun != "", Fleet: instances, Sources: instances.Sources(), Clusters: clusters,
+		Settings: s, Function: h.function, DryRun: dryRun != "", Fleet: instances, Resume: h.resume, Clusters: clusters,
 		Report: h.report, Serve: h.serveAll, AddHooks: h.provisioner.Add,
 	}
 	h.checker = check.Checker{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,7 +34,11 @@ type waiting struct {
 // pending finds which of our hooks of the notice's kind hold its instance, by
 // sending each a heartbeat. None do if the notice's own hook no longer does.
 func (c *Client) pending(ctx context.Context, n notice.Notice) (Action, error) {
-	hooks, err := c.List(ctx, n.Group)
+	list := func(ctx context.Context) ([]Hook, error) { return c.List(ctx, n.Group) }
+	hooks, err := c.recent.Get(ctx, n.Group, 2*time.Second, list)
+	if n.Hook != "" && err == nil && !slices.ContainsFunc(hooks, func(h Hook) bool { return h.Name == n.Hook }) {
+		hooks, err = list(ctx)
+	}
 	if isValidation(err, "not found") {
 		return Action{}, nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 
 	"lastcall/internal/notice"
+	"lastcall/internal/recent"
 )
 
 // The hook that Add makes.
@@ -48,6 +49,8 @@ type Hook struct {
 type Client struct {
 	asg   *autoscaling.Client
 	names *regexp.Regexp
+	// recent is shared by the drains of one group.
+	recent recent.Map[[]Hook]
 }
 
 // New takes the patterns of our hooks' names, in which "*" stands for any text.

@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"lastcall/internal/lab/cloud"
@@ -74,6 +75,8 @@ type Lab struct {
 	options Options
 	alive   context.Context
 	cancel  context.CancelFunc
+
+	noWatcher atomic.Bool
 
 	mu       sync.Mutex
 	nodes    map[string]*Node // by instance ID
@@ -143,7 +146,11 @@ func (l *Lab) deploy() (err error) {
 	l.Cloud = cloud.Start(cloud.Options{
 		Function: l.Stack.Function.Name, Seed: l.options.Seed, Transition: l.options.Transition,
 		OnInstance: l.drive,
-		OnInvoke:   func(in cloud.Invocation) { l.Function.Send(in.Payload, in.Trace) },
+		OnInvoke: func(in cloud.Invocation) {
+			if !l.noWatcher.Load() || !strings.Contains(string(in.Payload), `"watch"`) {
+				l.Function.Send(in.Payload, in.Trace)
+			}
+		},
 	})
 	l.onClose(l.Cloud.Close)
 	if l.Role, err = l.Cloud.AddPrincipal(path.Base(l.Stack.RoleARN), l.Stack.RolePolicy); err != nil {
@@ -199,6 +206,9 @@ func (l *Lab) onClose(f func()) {
 	defer l.mu.Unlock()
 	l.cleanups = append(l.cleanups, f)
 }
+
+// LoseWatcher loses each event that would start the watcher, so that parked drains wait for the sweep.
+func (l *Lab) LoseWatcher() { l.noWatcher.Store(true) }
 
 // StartSweep sends the template's scheduled sweep at this period until stop.
 func (l *Lab) StartSweep(period time.Duration) (stop func()) {

@@ -36,6 +36,9 @@ func (l Launcher) Run(ctx context.Context, r verify.Request, hooks termination.H
 	n, now := r.First(), time.Now()
 	action, err := hooks.Acquire(ctx, n)
 	giveUp, handOver, park := drain.Latest(n.Time.Add(r.Settings.LaunchWait), now.Add(lateLook)), termination.HandOverTime(ctx), time.Time{}
+	if r.Command == notice.SweepCommand {
+		handOver = drain.Earliest(handOver, now.Add(50*time.Second)) // The next sweep comes for it too.
+	}
 	if action.OutlastsSweep() {
 		park = now.Add(r.Settings.ParkAfter)
 	}

@@ -26,7 +26,11 @@ const (
 	Check        Command = "check"
 	Plan         Command = "plan"
 	Resume       Command = "resume"
-	RemoveHooks  Command = "remove-hooks"
+	// Watch starts the invocation that carries the waiting drains.
+	Watch Command = "watch"
+	// Adopt is no event: it marks a spot warning that another's invocation has found.
+	Adopt       Command = "adopt"
+	RemoveHooks Command = "remove-hooks"
 )
 
 // resumeVersion is the format of the event that hands a drain on.
@@ -107,7 +111,7 @@ func command(payload []byte) (Event, error) {
 	e.Command = Command(tidy(string(e.Command)))
 	e.Instance = tidy(e.Instance)
 	switch e.Command {
-	case SweepCommand, Check, RemoveHooks:
+	case SweepCommand, Watch, Check, RemoveHooks:
 		return Event{Command: e.Command, Scheduled: e.Scheduled}, nil
 	case Plan:
 		return Event{Command: Plan, Instance: e.Instance}, checkInstance(e.Instance)

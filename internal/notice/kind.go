@@ -21,6 +21,7 @@ const (
 	Maintenance   Kind = "maintenance"
 	Advisory      Kind = "advisory"
 	Rebalance     Kind = "rebalance"
+	Manual        Kind = "manual"
 )
 
 // Traits are all that depends on a notice's kind. The zero value is ignored, and
@@ -66,7 +67,7 @@ var Kinds = map[Kind]Traits{
 	CapacityBlock: {
 		Firm: true, Urgent: true, OnNodeGroups: true, Expiry: windowEnd, Supersedes: hasMoved,
 		Action: func(a config.Actions) config.Action { return a.ReservationAction },
-		Lead:   func(config.Actions) time.Duration { return 10 * time.Minute },
+		Lead:   func(a config.Actions) time.Duration { return a.CapacityBlockLead },
 		Describe: func(n Notice) string {
 			return "the Capacity Block ends, and EC2 begins to terminate its instances at " + n.start()
 		},
@@ -105,6 +106,12 @@ var Kinds = map[Kind]Traits{
 		Voluntary: true, OnNodeGroups: true, Expiry: windowEnd, Supersedes: hasMoved, Describe: describeScheduled, NTH: scheduledEvent,
 		Action: func(a config.Actions) config.Action { return min(a.MaintenanceAction, config.Announce) },
 		Lead:   func(config.Actions) time.Duration { return -365 * 24 * time.Hour },
+	},
+	Manual: {
+		OnNodeGroups: true, Expiry: onlyIfUnconfirmed, Supersedes: func(_, _ Notice) bool { return false },
+		Action:   func(config.Actions) config.Action { return config.Evict },
+		Describe: func(Notice) string { return "an operator has asked for the drain" },
+		NTH:      NTHNames{"MANUAL", "ManualDrain", "", "manual-event-", ""},
 	},
 	Rebalance: {
 		Voluntary: true, Supersedes: isNewer,

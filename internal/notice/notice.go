@@ -87,6 +87,11 @@ func Interruption(instance, action string, given time.Time) Notice {
 	return n
 }
 
+// OnDemand is an operator's request for a drain.
+func OnDemand(instance string, now time.Time) Notice {
+	return Notice{Kind: Manual, Instance: instance, Source: AWS, Time: now}
+}
+
 // Shutdown is the notice that an instance's group has let it go.
 func Shutdown(instance string, source Source, now time.Time) Notice {
 	return Notice{Kind: State, Instance: instance, Source: source, Detail: ShuttingDown, Time: now}

@@ -30,7 +30,7 @@ type Planner struct {
 
 // Run answers with the plan. Why is the reason that nothing is drained.
 func (p Planner) Run(ctx context.Context, r verify.Request, why string, recorder *report.Recorder) (report.Result, error) {
-	result := report.Result{Outcome: report.Planned, Reason: why, DryRun: true}
+	result := report.Result{Outcome: report.Planned, Reason: why, DryRun: true, Settings: r.Settings.InForce(r.Overrides)}
 	if !r.Instance.Ours() {
 		result.Reason += "; a real notice would be ignored, because " + r.Instance.WhyNot
 	}
@@ -62,8 +62,12 @@ func (p Planner) Run(ctx context.Context, r verify.Request, why string, recorder
 	if v.Action != config.Evict {
 		result.Reason += fmt.Sprintf("; the action for now is %s, which evicts nothing", v.Action)
 	}
+	if v.Terms.Hold != "" {
+		result.Reason += "; " + v.Terms.Hold
+	}
 	replacer := replace.New(client, r.Settings)
 	replacer.DryRun, replacer.Capacity = true, replace.CapacityOf(p.Groups, r.Instance.Cluster)
+	replacer.Overrides = func(overrides []config.Override) { recorder.Overrides(overrides, true) }
 	result.Plan = drain.Schedule{Terms: v.Terms, Drain: r.Settings.Drain}.Plan(pods, budgets, waits(ctx, replacer), now)
 	result.Times.Deadline = v.Terms.Deadline.UTC().Truncate(time.Second)
 	return result, nil

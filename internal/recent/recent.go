@@ -16,7 +16,7 @@ type Value[T any] struct {
 	err   error
 }
 
-// Get calls read if the last answer, or error, is older than maxAge. One caller reads at a time.
+// Get calls read if the last answer is older than maxAge, or the last error than a second. One caller reads at a time.
 func (v *Value[T]) Get(ctx context.Context, maxAge time.Duration, read func(context.Context) (T, error)) (value T, err error) {
 	v.once.Do(func() { v.lock = make(chan struct{}, 1) })
 	select {
@@ -26,11 +26,19 @@ func (v *Value[T]) Get(ctx context.Context, maxAge time.Duration, read func(cont
 		return value, context.Cause(ctx)
 	}
 	// Round(0) compares wall clocks: the monotonic one may stand still in a frozen sandbox.
-	if time.Now().Round(0).Sub(v.read) < maxAge {
+	if age := time.Now().Round(0).Sub(v.read); age < maxAge && (v.err == nil || age < time.Second) {
 		return v.value, v.err
 	}
 	if value, err = read(ctx); ctx.Err() == nil { // One caller's leaving is no answer for the others.
 		v.value, v.err, v.read = value, err, time.Now().Round(0)
 	}
 	return value, err
+}
+
+// Map is a Value for each key.
+type Map[T any] struct{ values sync.Map }
+
+func (m *Map[T]) Get(ctx context.Context, key string, maxAge time.Duration, read func(context.Context) (T, error)) (T, error) {
+	v, _ := m.values.LoadOrStore(key, &Value[T]{})
+	return v.(*Value[T]).Get(ctx, maxAge, read)
 }

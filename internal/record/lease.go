@@ -1,6 +1,8 @@
 package record
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"lastcall/internal/config"
@@ -15,11 +17,20 @@ const (
 	ParkTerm = 150 * time.Second
 )
 
-// Lease says which invocation has the drain. Any event may take it at once, and
-// the one that had it then stops. Only the sweep respects it.
+// Lease says which run has the drain. An event that brings news takes it at once, since
+// its holder may be dead. The one that had it then stops.
 type Lease struct {
 	Owner string    `json:"owner"`
 	Until time.Time `json:"until"`
+	// Invocation sorts by when that began.
+	Invocation string `json:"invocation,omitempty"`
+	// Carried means that the invocation has many drains, and Watcher that it is a watcher.
+	// Leads means that it would adopt the other spot warnings of a storm.
+	Carried bool `json:"carried,omitempty"`
+	Watcher bool `json:"watcher,omitempty"`
+	Leads   bool `json:"leads,omitempty"`
+	// Offered is since when the holder has been ready to give the drain to a watcher.
+	Offered time.Time `json:"offered,omitzero"`
 	// Parked means that nobody has the drain, and the sweep will come for it.
 	Parked bool `json:"parked,omitempty"`
 	// Slot is a place among the drains that a group may have at once.
@@ -33,6 +44,11 @@ func (l Lease) Valid(now time.Time) bool {
 
 // Live reports whether an invocation is at work.
 func (l Lease) Live(now time.Time) bool { return l.Valid(now) && !l.Parked }
+
+// KeptFrom reports whether a watcher leaves the drain where it is. The newest watcher takes the others'.
+func (l Lease) KeptFrom(watcher string, now time.Time) bool {
+	return l.Live(now) && l.Offered.IsZero() && (!l.Watcher || l.Invocation >= watcher)
+}
 
 // Renewed is the lease in owner's hands, and when to renew it next. A slot that has
 // lapsed must be queued for again.
@@ -89,6 +105,8 @@ func (r Record) CapacityLimit(v Verdict, p config.Pace) time.Time {
 type Peer struct {
 	Instance string
 	Lease    Lease
+	// Waits means that its drain has not begun.
+	Waits bool
 }
 
 // Ahead counts the peers that are draining and, of those that wait in a live
@@ -107,4 +125,18 @@ func Ahead(instance string, peers []Peer, now time.Time) (draining, waiting int,
 		}
 	}
 	return draining, waiting, lapse
+}
+
+// CallsWatcher reports whether no watcher is at work, and the instance's offer is the first of the last few seconds.
+func CallsWatcher(instance string, peers []Peer, now time.Time) bool {
+	own := Peer{Instance: instance, Lease: Lease{Offered: now}}
+	if i := slices.IndexFunc(peers, func(p Peer) bool { return p.Instance == instance && !p.Lease.Offered.IsZero() }); i >= 0 {
+		own = peers[i]
+	}
+	return !slices.ContainsFunc(peers, func(p Peer) bool {
+		l := p.Lease
+		earlier := !l.Offered.IsZero() && now.Sub(l.Offered) < 5*time.Second && (own.Waits || !p.Waits) &&
+			cmp.Or(l.Offered.Compare(own.Lease.Offered), cmp.Compare(p.Instance, instance)) < 0
+		return l.Live(now) && (l.Watcher || earlier)
+	})
 }

@@ -96,6 +96,7 @@ func (r Record) Applied(node *corev1.Node, s config.Settings, owner string, now 
 func (r *Record) reset() {
 	*r = Record{Group: r.Group, By: r.By, Notices: r.Notices, Marks: r.Marks, Messages: r.Messages}
 	delete(r.Messages, Started)
+	delete(r.Messages, Blocked)
 	delete(r.Messages, Finished)
 }
 

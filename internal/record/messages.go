@@ -11,6 +11,7 @@ import (
 // The messages in Messages, besides one announcement for each notice.
 const (
 	Started  = "started"
+	Blocked  = "blocked"
 	Finished = "finished"
 )
 
@@ -22,8 +23,8 @@ func Announcement(n notice.Notice) string {
 	return string(n.Kind)
 }
 
-// assign gives a message to owner unless another has it, and reports whether it did.
-func (r *Record) assign(message, owner string) bool {
+// Assign gives a message to owner unless another has it, and reports whether it did.
+func (r *Record) Assign(message, owner string) bool {
 	if _, taken := r.Messages[message]; taken {
 		return false
 	}
@@ -35,16 +36,16 @@ func (r *Record) assign(message, owner string) bool {
 }
 
 func (r *Record) assignMessages(v Verdict, a config.Actions, owner string) {
-	current := map[string]bool{Started: true, Finished: true}
+	current := map[string]bool{Started: true, Blocked: true, Finished: true}
 	for _, n := range r.Notices {
 		current[Announcement(n)] = true
 		// A drain speaks for all of its notices.
 		if v.Action == config.Announce && n.Kind.Action(a) >= config.Announce {
-			r.assign(Announcement(n), owner)
+			r.Assign(Announcement(n), owner)
 		}
 	}
 	maps.DeleteFunc(r.Messages, func(message, _ string) bool { return !current[message] })
-	if v.Action == config.Evict && !r.Began.IsZero() && r.assign(Started, owner) {
+	if v.Action == config.Evict && !r.Began.IsZero() && r.Assign(Started, owner) {
 		delete(r.Messages, Finished)
 	}
 }

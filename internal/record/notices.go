@@ -102,6 +102,7 @@ func (r Record) rebootedFor(n notice.Notice, node *corev1.Node) bool {
 // Finish records that the verdict's goal has been reached, unless the goal has changed since.
 func (r *Record) Finish(reached Verdict, node *corev1.Node, s config.Settings, owner string, now time.Time) {
 	r.Lease, r.Emptied, r.KeepTraffic = Lease{}, time.Time{}, false
+	r.Paused, r.Waiting, r.PodsLeft, r.Tally.Workloads = false, "", 0, nil
 	if r.Decide(node, s, now).Goal() != reached.Goal() {
 		return
 	}
@@ -111,5 +112,5 @@ func (r *Record) Finish(reached Verdict, node *corev1.Node, s config.Settings, o
 		}
 	}
 	r.Settled, r.Ended = r.Decide(node, s, now).Goal().String(), now.UTC().Truncate(time.Second)
-	r.assign(Finished, owner)
+	r.Assign(Finished, owner)
 }

@@ -48,6 +48,10 @@ type Record struct {
 	Excluded    time.Time `json:"excluded,omitzero"`
 	// Teardown is since when the node's pods have had nowhere to go.
 	Teardown time.Time `json:"teardown,omitzero"`
+	// Paused, Waiting and PodsLeft say where the drain stood when the record was written.
+	Paused   bool   `json:"paused,omitempty"`
+	Waiting  string `json:"waiting,omitempty"`
+	PodsLeft int    `json:"podsLeft,omitempty"`
 	// BootID is the boot that was marked, by which a reboot shows.
 	BootID string `json:"bootID,omitempty"`
 	Lease  Lease  `json:"lease,omitzero"`
@@ -126,6 +130,7 @@ func (r Record) store(node *corev1.Node) {
 	for i := range r.Tally.Notes {
 		r.Tally.Notes[i].Reason = fmt.Sprintf("%.200s", r.Tally.Notes[i].Reason)
 	}
+	r.Tally.Workloads, r.Waiting = r.Tally.Workloads[:min(len(r.Tally.Workloads), maxNotes)], fmt.Sprintf("%.500s", r.Waiting)
 	text, _ := json.Marshal(r) // Plain values always marshal.
 	node.Annotations[Annotation] = string(text)
 	node.Labels[kubenode.MarkLabel] = kubenode.InstanceOf(node)

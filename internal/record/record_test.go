@@ -239,8 +239,8 @@ func TestVersion1OpensWhole(t *testing.T) {
 func TestDeadInvocationHoldsNoPlace(t *testing.T) {
 	live, dead := now.Add(time.Second), now.Add(-time.Second)
 	draining, waiting, _ := Ahead("i-5", []Peer{
-		{"i-1", Lease{Until: live, Slot: true}}, {"i-2", Lease{Until: live, Slot: true, Parked: true}}, {"i-3", Lease{Until: dead, Slot: true}},
-		{"i-4", Lease{Until: live}}, {"i-0", Lease{Until: live, Parked: true}}, {"i-6", Lease{Until: live}},
+		{Instance: "i-1", Lease: Lease{Until: live, Slot: true}}, {Instance: "i-2", Lease: Lease{Until: live, Slot: true, Parked: true}}, {Instance: "i-3", Lease: Lease{Until: dead, Slot: true}},
+		{Instance: "i-4", Lease: Lease{Until: live}}, {Instance: "i-0", Lease: Lease{Until: live, Parked: true}}, {Instance: "i-6", Lease: Lease{Until: live}},
 	}, now)
 	if draining != 2 || waiting != 1 {
 		t.Errorf("%d draining and %d waiting ahead, want 2 and 1", draining, waiting)

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -27,6 +28,8 @@ type Verdict struct {
 	Urgent bool
 	// Off means that the machine is off, and its pods will not wake.
 	Off bool
+	// Paused says why the operator holds the drain, and Postponed why an optional one holds back.
+	Paused, Postponed string
 }
 
 // Goal identifies the work in a verdict, so that work once done is not done again.
@@ -57,15 +60,20 @@ func (g Goal) String() string {
 // Voluntary reports whether the machine could well stay for now.
 func (v Verdict) Voluntary() bool { return !v.Urgent && notice.Kinds[v.Cause.Kind].Voluntary }
 
+// isFirm is false for a retirement whose date has passed: EC2 acts on or after it.
+func isFirm(n notice.Notice, now time.Time) bool {
+	return n.Firm() && (n.Kind != notice.Retirement || now.Before(n.Start))
+}
+
 // outweighs orders notices by how soon and how surely they take the machine.
-func outweighs(a, b notice.Notice) bool {
+func outweighs(a, b notice.Notice, now time.Time) bool {
 	switch {
 	case a.Down() != b.Down():
 		return a.Down()
 	case a.Dying() != b.Dying():
 		return a.Dying()
-	case a.Firm() != b.Firm():
-		return a.Firm()
+	case isFirm(a, now) != isFirm(b, now):
+		return isFirm(a, now)
 	case a.Start.IsZero() != b.Start.IsZero():
 		return b.Start.IsZero()
 	case a.Start.Equal(b.Start):
@@ -78,6 +86,7 @@ func outweighs(a, b notice.Notice) bool {
 func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verdict {
 	var v Verdict
 	a, hold := s.Actions, ""
+	var giveWay time.Time
 	var clock notice.Notice // The notice that sets the deadline.
 	for _, n := range r.Notices {
 		action := n.Action(a, now)
@@ -88,10 +97,13 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 		if action == config.Ignore {
 			continue
 		}
-		if action > v.Action || action == v.Action && outweighs(n, v.Cause) {
+		if n.Firm() && !isFirm(n, now) {
+			giveWay = drain.Latest(n.Start, r.Began).Add(overduePatience)
+		}
+		if action > v.Action || action == v.Action && outweighs(n, v.Cause, now) {
 			v.Action, v.Cause = action, n
 		}
-		if !n.Early(a, now) && (clock.Kind == "" || outweighs(n, clock)) {
+		if !n.Early(a, now) && (clock.Kind == "" || outweighs(n, clock, now)) {
 			clock = n
 		}
 		v.Hooked = v.Hooked || n.Kind == notice.Terminate && n.Firm()
@@ -102,20 +114,19 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 		v.Action = min(v.Action, config.Cordon) // Nothing is left to hear an eviction.
 	}
 
-	v.Terms = drain.Terms{Since: clock.Due(a), Deadline: clock.Start, Firm: clock.Firm(), Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked, Voluntary: v.Voluntary() && !v.Hooked}
+	v.Terms = drain.Terms{Since: clock.Due(a), Deadline: clock.Start, Firm: isFirm(clock, now), GiveWay: giveWay, Dying: clock.Dying(), Began: r.Began, Hooked: v.Hooked, Voluntary: v.Voluntary() && !v.Hooked}
 	if ready := kubenode.Readiness(node); ready.Status == corev1.ConditionUnknown {
 		v.Terms.Silent = ready.LastTransitionTime.Time
 	}
-	if v.Cause.Kind == notice.Terminate {
-		v.Terms.Hold = hold
+	if v.Cause.Kind != notice.Terminate {
+		hold = ""
 	}
+	if v.Goal().IsWork() {
+		v.Paused, v.Postponed = paused(node, s), v.postponed(s, now)
+	}
+	v.Terms.Hold = cmp.Or(v.Paused, v.Postponed, hold)
 	if !r.Teardown.IsZero() && v.Hooked {
-		v.Terms.GiveWay = r.Teardown.Add(s.TeardownDeadline)
-	}
-	// EC2 retires an instance on or after the date, so a date that has passed is no deadline.
-	if clock.Kind == notice.Retirement && v.Terms.Firm && !now.Before(clock.Start) {
-		v.Terms.Firm = false
-		v.Terms.GiveWay = drain.Latest(clock.Start, r.Began).Add(overduePatience)
+		v.Terms.GiveWay = drain.Earliest(giveWay, r.Teardown.Add(s.TeardownDeadline))
 	}
 	return v
 }

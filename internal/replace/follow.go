@@ -37,6 +37,9 @@ func (r *Replacer) follow(ctx context.Context, s *snapshot, report func(drain.Re
 		if next.Waiting == "" && next.Failed == "" && s.asked && s.declined != nil {
 			next.Failed = s.declined.Error()
 		}
+		if s.readyElsewhere() {
+			r.covered.Store(s.pod.UID, true)
+		}
 		if reported == nil || *reported != next {
 			reported = &next
 			report(next)

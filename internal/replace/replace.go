@@ -41,6 +41,8 @@ type Replacer struct {
 	// Capacity must be set for Replace. DryRun makes that report what it would detach.
 	Capacity Capacity
 	DryRun   bool
+	// Overrides, if set, hears of those that concern a pod.
+	Overrides func([]config.Override)
 
 	client   *cluster.Client
 	settings config.Settings
@@ -48,6 +50,7 @@ type Replacer struct {
 	namespaces map[string]map[string]string
 	listed     chan struct{}
 	selectors  sync.Map
+	covered    sync.Map
 	room       room
 	// moving counts the pods that have been detached or let go.
 	moving atomic.Int32
@@ -84,7 +87,13 @@ func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod, c drain.Courtes
 	decided := r.deciding()
 	defer decided()
 	s := &snapshot{Courtesy: c, pod: pod, seenReady: map[types.UID]time.Time{}, decided: decided}
-	settings, _ := r.Settings(ctx, pod, briefListing)
+	settings, overrides := r.Settings(ctx, pod, briefListing)
+	if r.Overrides != nil {
+		r.Overrides(overrides)
+	}
+	if c.Budgeted {
+		r.covered.Store(pod.UID, true)
+	}
 	var last drain.Replacement
 	if s.configure(settings); runsToCompletion(pod) {
 		decided()

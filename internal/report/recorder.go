@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"lastcall/internal/cluster"
+	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
@@ -37,11 +38,12 @@ type Recorder struct {
 	sending sync.WaitGroup
 	abandon context.CancelFunc
 
-	mu      sync.Mutex
-	subject Subject
-	pods    []string
-	events  []*corev1.Event
-	counts  map[Metric]float64
+	mu        sync.Mutex
+	subject   Subject
+	pods      []string
+	events    []*corev1.Event
+	counts    map[Metric]float64
+	overrides []config.Override
 	// once holds what is reported only the first time.
 	once map[string]bool
 }
@@ -112,6 +114,28 @@ func (s *Recorder) Retry(ctx context.Context, call func(context.Context) error) 
 		}
 		return err
 	}, cluster.ErrNoNode, cluster.ErrNoCluster)
+}
+
+// Overrides puts the bad ones in the result and the log, and with all, the good ones in the result too.
+func (s *Recorder) Overrides(overrides []config.Override, all bool) {
+	for _, o := range overrides {
+		if o.Problem == "" && !all || !s.first(o.From+o.Key) {
+			continue
+		}
+		if o.Problem != "" {
+			s.Log().Warn("override ignored", "subject", o.From, "key", o.Key, KeyReason, o.Problem)
+		}
+		s.mu.Lock()
+		s.overrides = append(s.overrides, o)
+		s.mu.Unlock()
+	}
+}
+
+// StillBlocked tells, once for a drain, that it has been blocked for long.
+func (s *Recorder) StillBlocked(reason string) {
+	n := s.known().Notice
+	s.Log().Warn("drain blocked", KeyReason, reason)
+	s.message(n, "blocked", n.Describe(), Result{Reason: "the drain waits for " + reason})
 }
 
 // LongBlocked raises the alarm for a drain.
@@ -247,6 +271,7 @@ func (s *Recorder) action(action, reason string, ok bool, text string) {
 func (s *Recorder) End(ctx context.Context, r Result) Result {
 	k := s.known()
 	r.Instance, r.Cluster, r.Kind, r.Times.Total = k.Instance.ID, k.Instance.Cluster, k.Notice.Kind, Seconds(time.Since(s.Began))
+	r.Overrides = s.overrides[:min(len(s.overrides), 100)]
 	if k.Node != nil {
 		r.Node = k.Node.Name
 	}
@@ -283,6 +308,13 @@ func (s *Recorder) summarize(ctx context.Context, r Result) {
 	if r.Pods != nil {
 		fields = append(fields, "evicted", r.Pods.Evicted, "overridden", r.Pods.Overridden, "left-behind", r.Pods.LeftBehind,
 			"cordon-seconds", r.Times.Cordon, "drain-seconds", r.Times.Drain)
+	}
+	if k := s.known(); message == "drain finished" {
+		m := s.metadata(k)
+		fields = append(fields, "instance-type", m.InstanceType, "zone", m.AvailabilityZone, "lifecycle", m.InstanceLifeCycle)
+		if r.Pods != nil {
+			fields = append(fields, "workloads", r.Pods.Workloads)
+		}
 	}
 	if r.Pods != nil && !r.Times.Deadline.IsZero() {
 		fields = append(fields, "slack-seconds", r.Times.Slack)

@@ -3,6 +3,7 @@ package report
 import (
 	"time"
 
+	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/notice"
 )
@@ -53,6 +54,15 @@ type Result struct {
 	Plan     []drain.Step `json:"plan,omitempty"`
 	Times    Times        `json:"times,omitzero"`
 
+	// Overrides are the tags and annotations that were ignored and, in a plan, those in force.
+	Overrides []config.Override `json:"overrides,omitempty"`
+	// Settings are a plan's: the value of each that can be overridden, and where it came from.
+	Settings map[string]config.InForce `json:"settings,omitempty"`
+
+	// Others are the spot warnings that this invocation has adopted.
+	Others []Result `json:"instances,omitempty"`
+	// Watched means that the watcher has taken a parked drain.
+	Watched bool `json:"-"`
 	// Resume is the event that another invocation is to carry on from.
 	Resume *notice.Event `json:"-"`
 }

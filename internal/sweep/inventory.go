@@ -38,9 +38,10 @@ func (s Sweeper) inventory(ctx context.Context) inventory {
 	}
 	ask, cancel := context.WithTimeout(ctx, inventoryTime)
 	defer cancel()
-	listed, errs := make([][]notice.Notice, len(s.Sources)), make([]error, len(s.Sources))
+	sources := slices.Collect(maps.Values(s.Fleet.Sources()))
+	listed, errs := make([][]notice.Notice, len(sources)), make([]error, len(sources))
 	var asking sync.WaitGroup
-	for i, source := range s.Sources {
+	for i, source := range sources {
 		asking.Go(func() { listed[i], errs[i] = source(ask, inv.time) })
 	}
 	groups, err := s.Fleet.GroupsWithWarmPools(ask)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +27,10 @@ func (s Sweeper) requests(ctx context.Context, name string, client *cluster.Clie
 	maps.Copy(instances, inv.instances)
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
+	tags := sync.OnceValue(func() map[string]string {
+		tags, _ := s.Clusters.Tags(ctx, name, askTimeout) // Each request reads them again.
+		return tags
+	})
 	for id, instance := range instances {
 		r := verify.Request{Instance: inv.judge(instance), Command: notice.SweepCommand, Settings: s.Settings}
 		node := marked[id]
@@ -39,13 +44,16 @@ func (s Sweeper) requests(ctx context.Context, name string, client *cluster.Clie
 		}
 		switch here := r.Instance.Cluster == name; {
 		case here && r.Instance.Ours(), doubtful && (here || node != nil):
+			r.Settings, _ = verify.Apply(s.Settings, tags(), inv.groups[r.Instance.Group].Tags, r.Instance)
 			r.Notices = notices(r, node, inv, time.Now())
+			if node != nil && node.Annotations[record.Annotation] == "" && len(r.Notices) == 0 && inv.err != nil {
+				continue // The notice that its marks are for may be one that AWS has not listed.
+			}
 			if r.Reopen = hasNewPods(ctx, client, node, r.Settings); r.Reopen || needsWork(r, node, time.Now()) {
 				requests = append(requests, r)
 			}
 		case node != nil && r.Instance.State != "" && s.wrote(node):
-			r.Instance.Cluster, r.Instance.WhyNot = name, cmp.Or(r.Instance.WhyNot, "its tags name another cluster")
-			r.Judged = true
+			r.Cluster, r.Judged = name, true
 			requests = append(requests, r)
 		}
 	}
@@ -118,6 +126,15 @@ func hasNewPods(ctx context.Context, client *cluster.Client, node *corev1.Node, 
 	pods, _ := cluster.Pods.List(ctx, client, cluster.PodsOn(node.Name).Cached()) // The next sweep asks again.
 	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
 		why, _ := drain.Schedule{Drain: s.Drain}.Stays(pod)
-		return why == "" && pod.DeletionTimestamp == nil && drain.TierOf(pod) != drain.Daemons && !pod.CreationTimestamp.Time.Before(rec.Ended)
+		return why == "" && pod.DeletionTimestamp == nil && drain.TierOf(pod) != drain.Daemons && !boundAt(pod).Before(rec.Ended)
 	})
+}
+
+func boundAt(pod *corev1.Pod) time.Time {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled {
+			return drain.Latest(c.LastTransitionTime.Time, pod.CreationTimestamp.Time)
+		}
+	}
+	return pod.CreationTimestamp.Time
 }

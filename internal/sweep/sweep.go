@@ -15,27 +15,28 @@ import (
 	"lastcall/internal/config"
 	"lastcall/internal/fleet"
 	"lastcall/internal/kubenode"
+	"lastcall/internal/notice"
 	"lastcall/internal/report"
 	"lastcall/internal/retry"
 	"lastcall/internal/trace"
 	"lastcall/internal/verify"
 )
 
-const (
-	// sweepTime ends a sweep before the next begins.
-	sweepTime  = 58 * time.Second
-	askTimeout = 5 * time.Second
-)
+const askTimeout = 5 * time.Second
 
 // Fleet is what EC2 and Auto Scaling know.
 type Fleet interface {
 	GroupsWithWarmPools(context.Context) ([]fleet.Group, error)
 	Instances(ctx context.Context, ids []string) (map[string]fleet.Instance, error)
+	Judge(context.Context, fleet.Instance) (fleet.Instance, error)
+	Sources() map[notice.Kind]fleet.Source
+	Listed(ctx context.Context, kind notice.Kind, id string) ([]notice.Notice, error)
 	Orphans(ctx context.Context, due time.Time) ([]fleet.Instance, error)
 }
 
 // Clusters are those that the stack serves.
 type Clusters interface {
+	Tags(ctx context.Context, name string, maxAge time.Duration) (map[string]string, error)
 	Names(context.Context) ([]string, error)
 	Client(ctx context.Context, name string) (*cluster.Client, error)
 }
@@ -46,11 +47,12 @@ type Sweeper struct {
 	Function string
 	DryRun   bool
 	Fleet    Fleet
-	Sources  []fleet.Source
 	Clusters Clusters
 	Report   *report.Reporter
 	// Serve sees to the instances inside this invocation: fifty parked drains take one place of concurrency.
 	Serve func(context.Context, []verify.Request) ([]report.Result, error)
+	// Resume starts another invocation.
+	Resume func(context.Context, notice.Event) error
 	// AddHooks returns those of the cluster's groups that it gave a hook.
 	AddHooks func(ctx context.Context, cluster string, groups map[string]fleet.Group) ([]string, error)
 }
@@ -67,8 +69,6 @@ type Result struct {
 
 // Run never fails, because the next sweep is a better retry than Lambda's.
 func (s Sweeper) Run(ctx context.Context) Result {
-	ctx, cancel := context.WithTimeout(ctx, sweepTime)
-	defer cancel()
 	ctx, end := trace.Step(ctx, "sweep")
 	defer end(nil)
 	s.Report.Count(report.Sweeps, 1)
@@ -120,8 +120,8 @@ func (s Sweeper) sweepCluster(ctx context.Context, name string, inventoried func
 	var adding sync.WaitGroup
 	var addErr error
 	if unreachable != nil {
-		// Only a hook gains from a request that cannot get in.
-		requests = slices.DeleteFunc(requests, func(r verify.Request) bool { return !inv.atHook(r.Instance.ID) })
+		// Only a hook or a spot warning gains from a request that cannot get in yet.
+		requests = slices.DeleteFunc(requests, func(r verify.Request) bool { return !inv.atHook(r.Instance.ID) && r.First().Kind != notice.Spot })
 	} else {
 		adding.Go(func() { added, addErr = s.AddHooks(ctx, name, inv.groups) })
 	}
@@ -139,7 +139,7 @@ func (s Sweeper) marked(ctx context.Context, name string) (client *cluster.Clien
 		if client, err = s.Clusters.Client(ctx, name); err != nil {
 			return err
 		}
-		for _, query := range []cluster.Query[*corev1.Node]{cluster.Unlabelled(), cluster.Marked()} {
+		for _, query := range []cluster.Query[*corev1.Node]{cluster.BareCordoned(), cluster.Unlabelled(), cluster.Marked()} {
 			nodes, err := cluster.Nodes.List(ctx, client, query.Cached())
 			if err != nil {
 				return err

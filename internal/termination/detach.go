@@ -15,6 +15,7 @@ import (
 	"lastcall/internal/drain"
 	"lastcall/internal/report"
 	"lastcall/internal/retry"
+	"lastcall/internal/throttle"
 )
 
 const balancerPoll = time.Second
@@ -78,6 +79,7 @@ func (r *run) stayingVolumes(ctx context.Context, pods []*corev1.Pod) (names []s
 
 // untilDeregistered returns when no load balancer holds the instance. A look-up that fails is no answer.
 func (r *run) untilDeregistered(ctx context.Context) error {
+	ctx = throttle.Shared(ctx, func() int { return r.invocations(ctx) })
 	for warned := false; ; {
 		holding, err := r.deps.Balancers(ctx, r.instance.Cluster, r.instance.VPC, r.instance.ID)
 		if err == nil && len(holding) == 0 {

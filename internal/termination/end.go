@@ -1,6 +1,7 @@
 package termination
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -20,7 +21,7 @@ import (
 
 // end carries out a decision other than Continue.
 func (r *run) end(ctx context.Context, d Decision, s Snapshot, p Progress) (result report.Result, err error) {
-	r.calls.stop("hook", "poll", "find node")
+	r.calls.stop("hook", "poll", "find node", "offer")
 	// An eviction that is cut off can cost its budget an allowance for two minutes.
 	patience := share(ctx, 10*time.Second)
 	if d == TimeUp {
@@ -30,7 +31,7 @@ func (r *run) end(ctx context.Context, d Decision, s Snapshot, p Progress) (resu
 
 	switch {
 	case d == Yield:
-		result, err = r.yield(ctx, s, tally)
+		result, err = r.yield(ctx, s, cmp.Or(r.waited, p), tally)
 	case d == Park || d == HandOver:
 		result, err = r.leave(ctx, d, s, p, tally)
 	case d == TimeUp:
@@ -94,6 +95,9 @@ func (r *run) finish(ctx context.Context, s Snapshot, tally drain.Tally, cut err
 	if r.client != nil && s.Record.Slots(v, r.settings.Pace) > 0 {
 		r.resumeNext(ctx)
 	}
+	if r.eviction != nil && result.Pods != nil {
+		r.addOutages(ctx, result.Pods, share(ctx, outagePatience))
+	}
 	return result, err
 }
 
@@ -109,6 +113,7 @@ func (r *run) undrained(ctx context.Context, s Snapshot) (tally drain.Tally) {
 	for _, pod := range pods {
 		if r.mustLeave(pod) {
 			tally.LeftBehind++
+			tally.Add(drain.Workload{Name: drain.WorkloadName(pod), LeftBehind: 1})
 			tally.Notes = append(tally.Notes, drain.Note{Pod: drain.Name(pod), Fate: drain.NotEvicted, Reason: "the action for the notice is " + s.Verdict.Action.String()})
 		}
 	}
@@ -116,8 +121,12 @@ func (r *run) undrained(ctx context.Context, s Snapshot) (tally drain.Tally) {
 }
 
 // yield leaves the drain, and any notice that only this run knows, to the invocation that has it.
-func (r *run) yield(ctx context.Context, s Snapshot, tally drain.Tally) (result report.Result, err error) {
+func (r *run) yield(ctx context.Context, s Snapshot, p Progress, tally drain.Tally) (result report.Result, err error) {
 	result = report.Result{Outcome: report.HandedOver, Reason: "another invocation has the drain"}
+	if s.Record.Lease.Watcher && r.store.leased {
+		result = report.Result{Outcome: report.Parked, Reason: "the drain waits for " + p.Reason, Watched: true}
+		r.reportWait(s, p)
+	}
 	if r.eviction != nil {
 		result.Pods = new(s.Record.Tally.Plus(tally.Past()))
 	}
@@ -140,12 +149,12 @@ func (r *run) leave(ctx context.Context, d Decision, s Snapshot, p Progress, tal
 		result.Pods = new(s.Record.Tally.Plus(tally))
 		result.Pods.LeftBehind = 0 // They are still being seen to.
 	}
-	leased := r.store.leased
+	leased := r.store.hasLease()
 	r.commit(ctx, share(ctx, askTimeout), r.release(tally))
 	switch {
 	// Without the lease, the sweep cannot know that nobody else is at it, and must not
 	// start one more invocation each minute.
-	case d == HandOver && (r.request.Command != notice.SweepCommand || leased):
+	case d == HandOver && (!r.store.polite() || leased && (r.request.Command != notice.Watch || s.Verdict.Urgent || s.ShortHook)):
 		result.Outcome, result.Resume = report.HandedOver, new(notice.Handover(r.instance.ID, s.Record.Notices))
 	// The sweep finds a drain by its hook or by its record.
 	case !s.Verdict.Hooked && (r.client == nil || len(r.store.pending) > 0):
@@ -159,7 +168,7 @@ func (r *run) release(tally drain.Tally) func(*record.Record) {
 	until, emptied := time.Now().Add(record.ParkTerm).UTC().Truncate(time.Second), r.emptied
 	return func(rec *record.Record) {
 		if rec.Tally = rec.Tally.Plus(tally.Past()); rec.Lease.Owner == r.store.owner {
-			rec.Lease.Parked, rec.Lease.Until, rec.Emptied = true, until, drain.Earliest(rec.Emptied, emptied)
+			rec.Lease.Parked, rec.Lease.Offered, rec.Lease.Until, rec.Emptied = true, time.Time{}, until, drain.Earliest(rec.Emptied, emptied)
 		}
 	}
 }

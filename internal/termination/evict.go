@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lastcall/internal/cluster"
+	"lastcall/internal/config"
 	"lastcall/internal/drain"
 	"lastcall/internal/feed"
 	"lastcall/internal/replace"
@@ -25,6 +27,9 @@ type eviction struct {
 	pods        *feed.Feed[*corev1.Pod]
 	attachments *feed.Feed[*storagev1.VolumeAttachment]
 	observer    *observer
+	replacer    *replace.Replacer
+	// drained is closed when the drain is over.
+	drained chan struct{}
 
 	// The evictor runs on terms. It closes emptied when only DaemonSet pods are left,
 	// and then waits for detached to be closed.
@@ -39,9 +44,19 @@ type observer struct {
 	recorder *report.Recorder
 	wake     func()
 	latest   atomic.Pointer[Progress]
+	// exposed holds a stopping pod of each workload that may now be down.
+	covered func(*corev1.Pod) bool
+	exposed sync.Map
 }
 
-func (o *observer) Stopping(pod *corev1.Pod, overridden string) { o.recorder.Stopping(pod, overridden) }
+func (o *observer) Stopping(pod *corev1.Pod, overridden string) {
+	o.recorder.Stopping(pod, overridden)
+	if !o.covered(pod) || overridden != "" && metav1.GetControllerOfNoCopy(pod) != nil && pod.Spec.RestartPolicy == corev1.RestartPolicyAlways {
+		if _, known := o.exposed.LoadOrStore(drain.WorkloadName(pod), pod); !known {
+			o.wake()
+		}
+	}
+}
 
 func (o *observer) Waiting(pod *corev1.Pod, why string) { o.recorder.PodWaiting(pod, why) }
 
@@ -80,6 +95,8 @@ func (r *run) openEviction(ctx context.Context, s Snapshot, first podList) *evic
 	r.calls.start(ctx, "watch pods", func(ctx context.Context) { cluster.Pods.Watch(ctx, r.client, cluster.PodsOn(s.Node.Name), e.pods) })
 	replacer := replace.New(r.client, r.settings)
 	replacer.Capacity = replace.CapacityOf(r.deps.Fleet.RecentGroups, r.instance.Cluster)
+	replacer.Overrides = func(overrides []config.Override) { r.recorder.Overrides(overrides, false) }
+	e.replacer, e.observer.covered, e.drained = replacer, replacer.Covered, make(chan struct{})
 	r.calls.start(ctx, "list namespaces", func(ctx context.Context) {
 		if err := replacer.ListNamespaces(ctx); err != nil && ctx.Err() == nil {
 			r.recorder.Log().Warn("annotations of namespaces not read", report.KeyError, err)

@@ -21,9 +21,11 @@ const (
 // Snapshot is all that is known of a drain at one moment.
 type Snapshot struct {
 	// Node is empty until it has been found. Record is what should be on it, and Saved says whether it is.
-	Node    *corev1.Node
-	Record  record.Record
-	Saved   bool
+	Node   *corev1.Node
+	Record record.Record
+	Saved  bool
+	// Marked means that every change has been written, though a renewal may be due or a webhook have undone some.
+	Marked  bool
 	Verdict record.Verdict
 	// Unfinished means that the verdict has work in it that has not been done.
 	Unfinished bool
@@ -35,8 +37,11 @@ type Snapshot struct {
 	Absent error
 	// GoalSince is when this invocation learnt of the verdict's goal.
 	GoalSince time.Time
-	// ParkAfter is zero if the hook would not last until the sweep.
+	// ParkAfter is how long the drain may stand still before it is offered, or zero for ever.
 	ParkAfter time.Duration
+	Offer     OfferState
+	// ShortHook means that the hook would not last until the sweep.
+	ShortHook bool
 	// Renew is when the lease must next be written.
 	Renew time.Time
 }
@@ -53,7 +58,9 @@ const (
 	Finish
 	// TimeUp: the deadline has come, so the hook is completed over what is left.
 	TimeUp
-	// Park: nothing is moving or due, so the sweep carries on.
+	// Offer: nothing is moving, so the watcher may take the drain. Until it does, the drain goes on.
+	Offer
+	// Park: the watcher has not come and nothing is due, so the sweep carries on.
 	Park
 	// HandOver: the invocation is ending, so a new one carries on.
 	HandOver
@@ -63,7 +70,7 @@ const (
 
 // Next decides. With Continue it says when time alone could change that, or zero for never.
 func Next(s Snapshot, p Progress, invocationEnds, now time.Time) (Decision, time.Time) {
-	timeUp, park := s.timeUp(), s.parkAt(p, now)
+	timeUp, idle := s.timeUp(), s.idleAt(p)
 	switch {
 	case s.Taken:
 		return Yield, time.Time{}
@@ -71,12 +78,14 @@ func Next(s Snapshot, p Progress, invocationEnds, now time.Time) (Decision, time
 		return Finish, time.Time{}
 	case drain.Reached(timeUp, now):
 		return TimeUp, time.Time{}
-	case drain.Reached(park, now):
+	case drain.Reached(idle, now) && s.Offer == NotOffered:
+		return Offer, now
+	case drain.Reached(idle, now) && s.Offer == Unanswered && s.lastsUntilSweep(p, now):
 		return Park, time.Time{}
 	case drain.Reached(invocationEnds, now):
 		return HandOver, time.Time{}
 	}
-	return Continue, drain.Earliest(timeUp, park, invocationEnds, drain.Future(p.Due, now))
+	return Continue, drain.Earliest(timeUp, drain.Future(idle, now), invocationEnds, drain.Future(p.Due, now))
 }
 
 // timeUp is when to stop waiting for anything, or zero for never.
@@ -95,13 +104,18 @@ func (s Snapshot) timeUp() time.Time {
 	}
 }
 
-// parkAt is zero if something is due before the sweep would surely be back.
-func (s Snapshot) parkAt(p Progress, now time.Time) time.Time {
-	next := drain.Earliest(p.Due, drain.Future(s.Verdict.Terms.Deadline, now))
-	if s.ParkAfter == 0 || s.dying() || !next.IsZero() && next.Sub(now) <= record.ParkTerm {
+// idleAt is when the drain has stood still for long enough. An urgent one is too short to be worth moving.
+func (s Snapshot) idleAt(p Progress) time.Time {
+	if s.ParkAfter == 0 || s.dying() || s.Verdict.Urgent {
 		return time.Time{}
 	}
 	return p.Moved.Add(s.ParkAfter)
+}
+
+// lastsUntilSweep reports whether nothing is due before the sweep would surely be back.
+func (s Snapshot) lastsUntilSweep(p Progress, now time.Time) bool {
+	next := drain.Earliest(p.Due, drain.Future(s.Verdict.Terms.Deadline, now))
+	return !s.ShortHook && (next.IsZero() || next.Sub(now) > record.ParkTerm)
 }
 
 // dying also takes in a deadline that had as good as passed when we heard of it.

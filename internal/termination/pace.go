@@ -27,7 +27,7 @@ func (r *run) untilCapacity(ctx context.Context) error {
 	nodes, stop := cluster.Nodes.Follow(ctx, r.client, cluster.Outlines())
 	defer stop()
 	for ctx.Err() == nil {
-		group, failed := r.deps.Fleet.Group(ctx, r.instance.Group, true)
+		group, failed := r.deps.Fleet.RecentGroup(ctx, r.instance.Group, true, groupPoll)
 		round, cancel := context.WithTimeout(ctx, groupPoll)
 		err := nodes.Until(round, func(nodes []*corev1.Node) bool { return failed == nil && capacity(group, nodes) >= group.Desired })
 		if cancel(); err == nil {
@@ -53,6 +53,12 @@ func (r *run) untilSlot(ctx context.Context, slots int) error {
 	for ctx.Err() == nil {
 		view := marked.View()
 		draining, waiting, lapse := record.Ahead(r.instance.ID, r.peers(view.Items), time.Now())
+		for _, node := range view.Items {
+			if p := r.peers([]*corev1.Node{node}); len(p) > 0 && p[0].Lease.Slot && p[0].Lease.Valid(time.Now()) {
+				r.ahead.Store(", such as " + node.Name)
+				break
+			}
+		}
 		if view.State == feed.Live && draining+waiting < slots {
 			return nil
 		}
@@ -77,7 +83,7 @@ func (r *run) holdsSlot(ctx context.Context, slots int) bool {
 
 func (r *run) peers(nodes []*corev1.Node) (peers []record.Peer) {
 	for _, node := range nodes {
-		if rec, _ := record.Read(node); rec.Group == r.instance.Group && kubenode.InstanceOf(node) != r.instance.ID {
+		if rec, _ := record.Read(node); rec.Group == r.instance.Group && kubenode.InstanceOf(node) != r.instance.ID && (rec.Lease.Slot || !rec.Paused) {
 			peers = append(peers, record.Peer{Instance: kubenode.InstanceOf(node), Lease: rec.Lease})
 		}
 	}

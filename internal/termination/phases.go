@@ -1,8 +1,10 @@
 package termination
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +25,7 @@ type phase func(*run, context.Context, Snapshot) Progress
 var phases = []phase{
 	(*run).launchReplacement,
 	(*run).findNode,
+	(*run).awaitWindow,
 	(*run).awaitCapacity,
 	(*run).awaitSlot,
 	(*run).mark,
@@ -30,6 +33,7 @@ var phases = []phase{
 	(*run).awaitDetach,
 	(*run).awaitDelay,
 	(*run).evictDaemons,
+	(*run).awaitUnpause,
 }
 
 var done Progress
@@ -60,12 +64,39 @@ func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 			r.recorder.Log().Warn("record discarded", report.KeyError, f.err)
 		}
 		r.store.see(f.node)
+		r.store.progress = Progress{Reason: r.before.Waiting, Pods: r.before.PodsLeft}
 		r.calls.wake() // The next snapshot has the node.
 	} else if cluster.IsAbsent(f.err) {
 		r.absent = f.err
 		r.calls.wake()
 	}
 	return Progress{Reason: "the cluster to answer"}
+}
+
+// awaitWindow keeps an optional drain from beginning while it is paused or postponed, for as long as its date allows.
+func (r *run) awaitWindow(ctx context.Context, s Snapshot) Progress {
+	v := s.Verdict
+	if !s.evicts() || !v.Voluntary() || v.Hooked || !s.Record.Began.IsZero() {
+		return done
+	}
+	shifted, answered := await(ctx, r.calls, "zonal shift", func(ctx context.Context) bool {
+		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		shifted, _ := r.deps.ZonalShift(ctx, r.instance.Cluster) // The poll asks again, and reports a failure.
+		return shifted
+	})
+	if !answered || shifted && !r.shiftSeen {
+		if r.shiftSeen = shifted; shifted {
+			r.store.settings.ZonalShift = true
+			r.calls.wake()
+		}
+		return Progress{Reason: "word of any zonal shift"}
+	}
+	if v.Terms.Hold == "" || v.Terms.Firm && drain.Reached(v.HoldsUntil(), time.Now()) {
+		return done
+	}
+	r.calls.stop("slot", "confirm slot")
+	return Progress{Reason: "a later time: " + v.Terms.Hold, Blocked: v.Paused != "", Due: drain.Future(v.HoldsUntil(), time.Now())}
 }
 
 // awaitCapacity holds a drain under a hook until the group's new node is Ready, if ReplacementWait asks.
@@ -93,15 +124,18 @@ func (r *run) awaitSlot(ctx context.Context, s Snapshot) Progress {
 		if _, free := await(ctx, r.calls, "slot", func(ctx context.Context) error { return r.untilSlot(ctx, slots) }); free {
 			r.edit(func(rec *record.Record) { rec.Lease.Slot = true })
 		}
-	case s.Saved:
+	case s.Marked:
 		var answered bool
 		if begin, answered = await(ctx, r.calls, "confirm slot", func(ctx context.Context) bool { return r.holdsSlot(ctx, slots) }); answered && !begin {
 			r.calls.stop("slot", "confirm slot")
 			r.edit(func(rec *record.Record) { rec.Lease.Slot = false })
 		}
 	}
+	if !begin && r.store.err != nil && !s.Marked && r.eviction == nil && !r.unmarked {
+		return r.mark(ctx, s)
+	}
 	if !begin {
-		return Progress{Reason: "other nodes of the group to drain first", Due: limit}
+		return Progress{Reason: fmt.Sprint("the group's nodes ahead of it to drain", cmp.Or[any](r.ahead.Load(), "")), Due: limit}
 	}
 	r.calls.stop("slot", "confirm slot")
 	now := time.Now()
@@ -117,7 +151,7 @@ const markPatience, shortOfTime = 2 * time.Second, 10 * time.Minute
 
 // mark waits for the cordon, the taints and the record to be on the node.
 func (r *run) mark(ctx context.Context, s Snapshot) Progress {
-	if s.Saved || r.unmarked && s.evicts() || r.eviction != nil && s.evicts() {
+	if s.Marked || r.unmarked && s.evicts() || r.eviction != nil && s.evicts() {
 		return done
 	}
 	p := Progress{Reason: "the node to be marked"}
@@ -179,7 +213,7 @@ func (r *run) awaitDetach(ctx context.Context, s Snapshot) Progress {
 		volumes = r.wait(ctx, "volumes", r.emptied.Add(r.settings.VolumeWait), func(ctx context.Context) error { return r.untilDetached(ctx, s.Node.Name, e) })
 	}
 	if r.awaitsBalancers() {
-		excluded := drain.Latest(s.Record.Began, s.Record.Excluded)
+		excluded := cmp.Or(s.Record.Excluded, r.emptied)
 		balancers = r.wait(ctx, "load balancers", excluded.Add(r.settings.BalancerWait), r.untilDeregistered)
 	}
 	if volumes == done {
@@ -202,6 +236,14 @@ func (r *run) evictDaemons(_ context.Context, s Snapshot) Progress {
 		return done
 	}
 	return r.eviction.finish(r.calls)
+}
+
+// awaitUnpause keeps the hook of a paused drain, even over an empty node.
+func (r *run) awaitUnpause(_ context.Context, s Snapshot) Progress {
+	if v := s.Verdict; s.Unfinished && v.Hooked && v.Paused != "" && !v.Urgent && !s.dying() {
+		return Progress{Reason: "the operator: " + v.Paused, Blocked: true}
+	}
+	return done
 }
 
 // wait runs until as a call of that name, and gives it up at the limit.

@@ -3,11 +3,13 @@ package termination
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
@@ -23,19 +25,25 @@ import (
 const (
 	// firstPoll spares most quick drains the asking.
 	firstPoll = time.Second
-	// pollEvery, with its jitter, keeps 100 waiting drains within EC2's 20 calls a second.
+	// pollEvery is on the clock, so that the drains of an invocation share each call.
 	pollEvery = 5 * time.Second
 	// bootPatience is how long another group's missing nodes count as on their way.
 	bootPatience = 15 * time.Minute
 )
 
+// pollOffset spreads the polls of different sandboxes.
+var pollOffset = rand.N(pollEvery)
+
 // polled is what AWS has said that no event may bring.
 type polled struct {
 	notices  []notice.Notice
 	optedOut bool
-	// teardown is nil if it was not asked, or not answered.
-	teardown *bool
-	err      error
+	// paused and shifted are nil if they were not answered.
+	paused, shifted *bool
+	// teardown is nil if it was not answered.
+	askedTeardown bool
+	teardown      *bool
+	err           error
 }
 
 // pollAWS looks for a lost spot warning or state change, the proof of a shim's word, a
@@ -44,55 +52,87 @@ func (r *run) pollAWS(ctx context.Context, s Snapshot) {
 	if time.Now().Before(r.nextPoll) {
 		return
 	}
-	r.nextPoll = time.Now().Add(wait.Jitter(pollEvery, 1))
-	if s.Verdict.Action < config.Evict {
+	r.nextPoll = time.Now().Add(-pollOffset).Truncate(pollEvery).Add(pollOffset + pollEvery)
+	if s.Verdict.Action < config.Evict && !s.Verdict.Hooked {
 		return
 	}
 	round, client := r.polls, r.client
 	r.polls++
 	await(ctx, r.calls, "poll", func(ctx context.Context) (p polled) {
-		ctx, cancel := context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-		r.pollSpot(ctx, s, &p)
-		if round%2 == 1 {
-			r.pollInstance(ctx, &p)
+		var asking sync.WaitGroup
+		var mu sync.Mutex
+		ask := func(due bool, question func(context.Context) ([]notice.Notice, error)) {
+			if !due {
+				return
+			}
+			asking.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, askTimeout)
+				defer cancel()
+				notices, err := question(ctx)
+				mu.Lock()
+				defer mu.Unlock()
+				p.notices, p.err = append(p.notices, notices...), errors.Join(p.err, err)
+			})
 		}
-		if s.Verdict.Hooked && r.hooks.Lost() {
-			m, err := r.deps.Fleet.Membership(ctx, r.instance.ID)
-			if p.err = errors.Join(p.err, err); m.Released() {
-				p.notices = append(p.notices, notice.Shutdown(r.instance.ID, notice.Sweep, time.Now()))
+		listed := func(kind notice.Kind) func(context.Context) ([]notice.Notice, error) {
+			return func(ctx context.Context) ([]notice.Notice, error) {
+				return r.deps.Fleet.Listed(ctx, kind, r.instance.ID)
 			}
 		}
-		if s.Verdict.Hooked && !s.Verdict.Urgent && (round%3 == 0 || !s.Record.Teardown.IsZero()) {
+		v := s.Verdict
+		spot, warned := s.Record.Notice(notice.Spot)
+		ask(r.instance.MayBeSpot() && (!warned || spot.Unconfirmed), listed(notice.Spot))
+		// A date can move, and no budget should give way to the old one.
+		ask(v.Cause.Kind.Scheduled() && v.Terms.Firm && time.Until(v.Terms.Deadline) < time.Hour, listed(v.Cause.Kind))
+		ask(round > 0, func(ctx context.Context) ([]notice.Notice, error) { return r.pollInstance(ctx, &p) })
+		ask(v.Voluntary(), func(ctx context.Context) ([]notice.Notice, error) {
+			shifted, err := r.deps.ZonalShift(ctx, r.instance.Cluster)
+			if err == nil {
+				p.shifted = &shifted
+			}
+			return nil, err
+		})
+		ask(v.Hooked && r.hooks.Lost(), r.pollReleased)
+		p.askedTeardown = v.Hooked && !v.Urgent && (round%3 == 0 || !s.Record.Teardown.IsZero())
+		ask(p.askedTeardown, func(ctx context.Context) ([]notice.Notice, error) {
 			teardown, err := r.isTeardown(ctx, client, s)
-			if p.err = errors.Join(p.err, err); err == nil {
+			if err == nil {
 				p.teardown = &teardown
 			}
-		}
+			return nil, err
+		})
+		asking.Wait()
 		return p
 	})
 }
 
-func (r *run) pollSpot(ctx context.Context, s Snapshot, p *polled) {
-	if known, ok := s.Record.Notice(notice.Spot); ok && !known.Unconfirmed || !r.instance.MayBeSpot() {
-		return
+func (r *run) pollReleased(ctx context.Context) ([]notice.Notice, error) {
+	m, err := r.deps.Fleet.Membership(ctx, r.instance.ID)
+	if !m.Released() {
+		return nil, err
 	}
-	n, marked, err := r.deps.Fleet.Interruption(ctx, r.instance.ID)
-	if p.err = errors.Join(p.err, err); marked {
-		p.notices = append(p.notices, n)
-	}
+	return []notice.Notice{notice.Shutdown(r.instance.ID, notice.Sweep, time.Now())}, nil
 }
 
-func (r *run) pollInstance(ctx context.Context, p *polled) {
-	found, err := r.deps.Fleet.Instances(ctx, []string{r.instance.ID})
-	if instance, known := found[r.instance.ID]; known {
-		if n := instance.StateNotice(time.Now()); n.Dying() || n.Down() {
-			p.notices = append(p.notices, n)
-		}
-		instance, err = r.deps.Fleet.Judge(ctx, instance)
-		p.optedOut = err == nil && instance.OptedOut
+func (r *run) pollInstance(ctx context.Context, p *polled) (notices []notice.Notice, err error) {
+	instance, known, err := r.deps.Fleet.Batched(ctx, r.instance.ID)
+	if !known {
+		return nil, err
 	}
-	p.err = errors.Join(p.err, err)
+	if n := instance.StateNotice(time.Now()); n.Dying() || n.Down() {
+		notices = append(notices, n)
+	}
+	instance, err = r.deps.Fleet.Judge(ctx, instance)
+	if p.optedOut = err == nil && instance.OptedOut; err != nil || p.optedOut {
+		return notices, err
+	}
+	instance.Cluster = r.instance.Cluster
+	settings, _, err := r.deps.Resolve(ctx, instance)
+	// A drain that has begun cannot turn into a dry run, but it can stand still.
+	if paused := settings.Pause || settings.DryRun; err == nil || paused {
+		p.paused = &paused
+	}
+	return notices, err
 }
 
 func (r *run) collectPoll() {
@@ -107,11 +147,17 @@ func (r *run) collectPoll() {
 		}
 	}
 	r.store.disowned = r.store.disowned || p.optedOut
+	st := &r.store.settings
+	st.Pause, st.ZonalShift = ptr.Deref(p.paused, st.Pause), ptr.Deref(p.shifted, st.ZonalShift)
+	if p.askedTeardown {
+		r.store.teardown = p.teardown != nil && *p.teardown
+	}
+	if p.err != nil {
+		r.recorder.Log().Warn("AWS not polled", report.KeyError, p.err)
+	}
 	switch now := time.Now().UTC(); {
 	case errors.Is(p.err, cluster.ErrNoCluster):
 		r.absent = cluster.ErrNoCluster
-	case p.err != nil:
-		r.recorder.Log().Warn("AWS not polled", report.KeyError, p.err)
 	case p.teardown == nil || *p.teardown == !r.store.record.Teardown.IsZero() || r.client == nil:
 	case *p.teardown:
 		r.recorder.Log().Info("teardown seen")
@@ -128,7 +174,7 @@ func (r *run) isTeardown(ctx context.Context, client *cluster.Client, s Snapshot
 	if deleting, err := r.deps.ClusterDeleting(ctx, r.instance.Cluster); deleting || client == nil || errors.Is(err, cluster.ErrNoCluster) {
 		return deleting, err
 	}
-	group, err := r.deps.Fleet.Group(ctx, r.instance.Group, false)
+	group, err := r.deps.Fleet.RecentGroup(ctx, r.instance.Group, false, groupPoll)
 	if err != nil || group.Desired > 0 && !group.Deleting {
 		return false, err
 	}

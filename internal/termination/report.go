@@ -40,6 +40,13 @@ func (r *run) report(ctx context.Context, s Snapshot, p Progress) {
 	}
 }
 
+// noteProgress puts in the record, for the status command, what a drain that lasts waits for.
+func (r *run) noteProgress(s Snapshot, p Progress) {
+	if s.Marked && time.Since(r.began) >= firstPoll && !r.store.writing {
+		r.store.progress = Progress{Reason: p.Reason, Pods: p.Pods}
+	}
+}
+
 func (r *run) reportWait(s Snapshot, p Progress) {
 	if p.Reason != r.reason {
 		r.reason = p.Reason
@@ -47,6 +54,17 @@ func (r *run) reportWait(s Snapshot, p Progress) {
 	}
 	if began := r.store.record.Began; p.Blocked && time.Since(cmp.Or(began, s.Verdict.Terms.Since)) > longBlocked {
 		r.recorder.LongBlocked()
+		if _, given := r.store.record.Messages[record.Blocked]; !given {
+			r.edit(func(rec *record.Record) { rec.Assign(record.Blocked, r.store.owner) })
+		}
+		r.blockedBy = p.Reason
+	}
+	r.announceBlocked()
+}
+
+func (r *run) announceBlocked() {
+	if r.blockedBy != "" && r.claimMessage(record.Blocked) {
+		r.recorder.StillBlocked(r.blockedBy)
 	}
 }
 
@@ -57,6 +75,7 @@ func (r *run) announce(s Snapshot, pods func() []*corev1.Pod) {
 			r.recorder.Announce(n, pods())
 		}
 	}
+	defer r.announceBlocked()
 	if r.claimMessage(record.Started) {
 		r.recorder.Start(s.Verdict.Cause, pods())
 	}

@@ -1,6 +1,7 @@
 package termination
 
 import (
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,14 +16,21 @@ import (
 	"lastcall/internal/record"
 )
 
+const rewriteAfter = 3 * time.Second
+
 // store is the node's record, with the changes that are not yet on the node. It answers
 // from memory, so that a deadline still counts while the cluster cannot be reached.
 type store struct {
 	settings config.Settings
 	// owner is this run's name in the record.
 	owner, function, group string
-	// polite leaves a live lease alone.
-	polite bool
+	invocation             string
+	command                notice.Command
+	leads                  bool
+	progress               Progress
+	offered                time.Time
+	// teardown means that this run has seen for itself that the record's still holds.
+	teardown bool
 
 	node    *corev1.Node
 	record  record.Record
@@ -39,12 +47,41 @@ type store struct {
 	unrecorded, denied bool
 	missing            time.Time
 
-	writing  bool
-	failures int
-	err      error
+	// written is when a write last passed, and writtenGoal what it was for.
+	written     time.Time
+	writtenGoal record.Goal
+	writing     bool
+	failures    int
+	err         error
 }
 
 func (st *store) edit(change func(*record.Record)) { st.edits = append(st.edits, change) }
+
+// polite is a run that no event of its own has started.
+func (st *store) polite() bool { return st.command != "" && st.command != notice.Resume }
+
+func (st *store) hasLease() bool { return st.leased && !st.unrecorded }
+
+// leavesAlone reports whether another's lease stands, given the goal with our notices in it.
+func (st *store) leavesAlone(lease record.Lease, goal record.Goal, now time.Time) bool {
+	switch {
+	case !goal.IsWork():
+		return false
+	case st.command == notice.Watch:
+		return lease.KeptFrom(st.invocation, now)
+	}
+	// A late event that brings no news would only split a storm's drains up again.
+	return lease.Live(now) && (st.polite() || lease.Carried && st.command == "" && goal == st.record.Decide(st.node, st.settings, now).Goal())
+}
+
+// nextWrite is when a write that brings no change of ours may be due. Those are spaced,
+// so that a controller that reverts a mark is not fought at full speed.
+func (st *store) nextWrite(s Snapshot, now time.Time) time.Time {
+	if s.Marked && !s.Saved {
+		return drain.Future(st.written.Add(rewriteAfter), now)
+	}
+	return drain.Future(s.Renew, now)
+}
 
 // observe takes in the watch. It reports false if another machine has taken the node's name.
 func (st *store) observe(view feed.View[*corev1.Node], now time.Time) bool {
@@ -70,7 +107,9 @@ func (st *store) see(node *corev1.Node) {
 	r, _ := record.Read(node) // A broken one was reported when the node was found.
 	registeredAgain := st.node.Name != "" && node.UID != st.node.UID
 	// An invocation that calls a drain off takes the marks along with the record.
-	lost := st.leased && (registeredAgain || !r.Marks.IsZero())
+	// Nothing calls off an interruption.
+	interrupted := slices.ContainsFunc(st.record.Notices, func(n notice.Notice) bool { return n.Kind.Interrupts() && n.Firm() })
+	lost := st.leased && (registeredAgain || interrupted || !r.Marks.IsZero())
 	if st.unrecorded = r.Version == 0 && (st.unrecorded || lost); !st.unrecorded {
 		st.record = r
 	} else if registeredAgain {
@@ -91,19 +130,25 @@ func (st *store) snapshot(now time.Time) Snapshot {
 	}
 	r.Group, r.By = st.group, st.function
 	another := r.Lease.Owner != st.owner && (r.Lease.Owner != "" || !st.writing)
-	s := Snapshot{Node: st.node, Taken: another && (st.leased || st.polite && r.Lease.Live(now) && r.Decide(st.node, st.settings, now).Goal().IsWork())}
+	s := Snapshot{Node: st.node, Taken: another && (st.leased || st.leavesAlone(r.Lease, r.Decide(st.node, st.settings, now).Goal(), now))}
 	for _, change := range st.edits {
 		change(&r)
 	}
 
-	v := r.Decide(st.node, st.settings, now)
+	believed := r
+	if !st.teardown {
+		believed.Teardown = time.Time{}
+	}
+	v := believed.Decide(st.node, st.settings, now)
 	v.Terms.Silent = drain.Earliest(v.Terms.Silent, st.missing)
 	s.Verdict, s.Unfinished = v, r.Unfinished(v)
 	s.CalledOff = !s.Taken && v.Action < config.Evict && !v.Off && (!r.Began.IsZero() || r.Version == 0 && !r.Marks.IsZero())
 	if s.Unfinished && !s.Taken && !st.closing && st.node.Name != "" {
 		slot := r.Lease.Slot && !st.record.Lease.Slot // One that an edit has just taken has not lapsed.
 		r.Lease, s.Renew = r.Lease.Renewed(st.owner, now)
-		r.Lease.Slot = r.Lease.Slot || slot
+		r.Lease.Slot, r.Lease.Invocation, r.Lease.Offered, r.Lease.Leads = r.Lease.Slot || slot, st.invocation, st.offered, st.leads
+		r.Paused, r.Waiting, r.PodsLeft = v.Paused != "", st.progress.Reason, st.progress.Pods
+		r.Lease.Carried, r.Lease.Watcher = st.polite(), st.command == notice.Watch
 	}
 	s.Record = r
 
@@ -112,10 +157,11 @@ func (st *store) snapshot(now time.Time) Snapshot {
 	case !st.missing.IsZero():
 		s.Saved = true
 	case st.denied:
-		s.Saved = st.node.Spec.Unschedulable || !wanted.Spec.Unschedulable
+		s.Saved = st.node.Spec.Unschedulable == wanted.Spec.Unschedulable
 	default:
 		s.Saved = equality.Semantic.DeepEqual(wanted, st.node)
 	}
+	s.Marked = s.Saved || !st.written.IsZero() && !st.unrecorded && st.writtenGoal == v.Goal() && len(st.pending)+len(st.edits) == 0
 	return s
 }
 

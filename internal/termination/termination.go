@@ -10,6 +10,7 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,11 +32,13 @@ const askTimeout = 5 * time.Second
 
 // Fleet is what EC2 and Auto Scaling know.
 type Fleet interface {
-	Instances(ctx context.Context, ids []string) (map[string]fleet.Instance, error)
+	Batched(ctx context.Context, id string) (fleet.Instance, bool, error)
+	Listed(ctx context.Context, kind notice.Kind, id string) ([]notice.Notice, error)
 	Judge(context.Context, fleet.Instance) (fleet.Instance, error)
 	Interruption(ctx context.Context, id string) (notice.Notice, bool, error)
 	Membership(ctx context.Context, id string) (fleet.Member, error)
 	Group(ctx context.Context, name string, withMembers bool) (fleet.Group, error)
+	RecentGroup(ctx context.Context, name string, withMembers bool, maxAge time.Duration) (fleet.Group, error)
 	RecentGroups(context.Context) ([]fleet.Group, error)
 	Detach(ctx context.Context, id, group string, deadline time.Time) error
 }
@@ -57,6 +60,9 @@ type Reconciler struct {
 	ClusterDeleting func(ctx context.Context, name string) (bool, error)
 	// Balancers names the load balancers that have yet to let an instance go.
 	Balancers func(ctx context.Context, cluster, vpc, instance string) ([]string, error)
+	// Resolve reads the settings in force, and ZonalShift whether the cluster is in one.
+	Resolve    func(context.Context, fleet.Instance) (config.Settings, []config.Override, error)
+	ZonalShift func(ctx context.Context, cluster string) (bool, error)
 	// Resume starts another invocation.
 	Resume func(context.Context, notice.Event) error
 }
@@ -85,7 +91,8 @@ type run struct {
 	// localTraffic means that some Service may send traffic only to this node's own pods.
 	localTraffic bool
 	// unmarked means that the drain has gone ahead of its marks.
-	unmarked bool
+	unmarked  bool
+	shiftSeen bool
 
 	found, cordoned, emptied time.Time
 	// goal is the latest, which is known since goalSince.
@@ -100,6 +107,12 @@ type run struct {
 	// sent holds the messages of this run, and reason its last wait that was reported.
 	sent   map[string]bool
 	reason string
+	// ahead names the nodes that have the group's slots.
+	ahead atomic.Value
+	// blockedBy is what has blocked the drain for long, if anything has.
+	blockedBy string
+	// waited is the last wait before the drain was taken.
+	waited Progress
 }
 
 // Run returns when the drain is over, or is no longer this invocation's to do. By the
@@ -113,7 +126,7 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 		store: &store{
 			settings: request.Settings, owner: rand.Text()[:12], function: d.Function, group: request.Instance.Group,
 			node: &corev1.Node{}, pending: slices.Clone(request.Notices),
-			polite: request.Command == notice.SweepCommand, disowned: !request.Instance.Ours(),
+			command: request.Command, invocation: request.Invocation, leads: request.Command == "" && request.First().Kind == notice.Spot, disowned: !request.Instance.Ours(),
 		},
 	}
 	if request.First().Unconfirmed {
@@ -128,15 +141,28 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 	for ends := HandOverTime(ctx); ; {
 		s := r.snapshot(ctx, time.Now())
 		p := r.advance(ctx, s)
-		decision, recheck := Next(s, p, ends, time.Now())
-		if decision != Continue {
+		decision, recheck := Next(s, p, r.limit(ends), time.Now())
+		if decision == Offer {
+			r.offer()
+		} else if decision != Continue {
 			return r.end(ctx, decision, s, p)
 		}
+		r.waited = p
+		r.noteProgress(s, p)
 		r.save(ctx)
 		r.pollAWS(ctx, s)
 		r.report(ctx, s, p)
-		r.sleep(ctx, drain.Earliest(recheck, r.nextPoll, r.nextReport, s.Renew))
+		r.followOutages(ctx)
+		r.sleep(ctx, drain.Earliest(recheck, r.nextPoll, r.nextReport, r.store.nextWrite(s, time.Now())))
 	}
+}
+
+// limit ends a sweep's run with the sweep's minute if no lease shows the next sweep that it is at work.
+func (r *run) limit(invocationEnds time.Time) time.Time {
+	if r.store.polite() && !r.store.hasLease() && r.goal.Kind != notice.Spot {
+		return drain.Earliest(invocationEnds, r.began.Add(sweepPeriod))
+	}
+	return invocationEnds
 }
 
 // HandOverTime is when work must stop, for another invocation to be started in time.
@@ -163,15 +189,16 @@ func (r *run) snapshot(ctx context.Context, now time.Time) Snapshot {
 		r.recorder.With(func(subject *report.Subject) { subject.Notice = cause })
 	}
 	s.Absent, s.GoalSince, s.ParkAfter = r.absent, r.goalSince, r.settings.ParkAfter
+	if s.Offer = r.offerState(ctx, s, now); r.request.Command == notice.Watch {
+		s.ParkAfter = 0
+	}
 	if s.Verdict.Hooked {
 		// Heartbeats start here if it was another invocation that heard of the hook.
 		action, done := await(ctx, r.calls, "hook", func(ctx context.Context) hook.Action {
 			action, _ := r.hooks.Acquire(ctx, r.terminateHook()) // It fails only when ctx ends.
 			return action
 		})
-		if !done || !action.OutlastsSweep() {
-			s.ParkAfter = 0
-		}
+		s.ShortHook = !done || !action.OutlastsSweep()
 	}
 	return s
 }

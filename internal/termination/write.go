@@ -44,17 +44,17 @@ func (r *run) save(ctx context.Context) bool {
 	if s.Saved {
 		st.acknowledge(s, now)
 	}
-	if r.node == nil && s.Unfinished && !st.closing && (s.Saved || r.unmarked) {
+	if r.node == nil && s.Unfinished && !st.closing && (s.Marked || r.unmarked) {
 		r.watchNode(ctx, s.Node.Name)
 	}
-	if s.Saved {
+	if s.Saved || s.Marked && (st.closing || now.Sub(st.written) < rewriteAfter && st.record.Lease.Offered.Equal(s.Record.Lease.Offered)) {
 		return true
 	}
 	if s.CalledOff {
 		r.closeEviction(markPatience) // Or it could detach a pod that has just been given back.
 	}
 	st.writing = true
-	w, pause, onlyCordon := write{from: s, notices: len(st.pending), edits: len(st.edits)}, time.Duration(0), st.denied
+	w, pause, onlyCordon := write{from: s, notices: len(st.pending), edits: len(st.edits)}, time.Duration(0), st.denied && !s.Node.Spec.Unschedulable
 	if st.failures > 2 || st.failures > 0 && !apierrors.IsConflict(st.err) {
 		pause = retry.Delay(st.failures)
 	}
@@ -108,13 +108,13 @@ func (r *run) collectWrite() {
 	case w.err == nil && st.denied:
 	case w.err == nil:
 		st.pending, st.edits, st.failures = st.pending[w.notices:], st.edits[w.edits:], 0
+		st.written, st.writtenGoal = time.Now(), w.from.Verdict.Goal()
 		st.unrecorded, st.leased = false, w.from.Taken && st.leased
 		defer func() {
 			st.leased = st.leased || w.from.Record.Lease.Owner == st.owner && w.from.Verdict.Goal().IsWork()
 		}()
 	case cluster.IsDenied(w.err):
-		// Without a record, the cordon would stay for good on a machine that survives.
-		st.denied = w.from.Verdict.Terms.Firm
+		st.denied = true
 	case cluster.IsAdmission(w.err):
 		r.recorder.MarkRefused(w.err)
 	case apierrors.IsNotFound(w.err) && !apierrors.IsUnexpectedServerError(w.err):

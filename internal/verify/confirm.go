@@ -59,12 +59,16 @@ func (v Verifier) confirm(ctx context.Context, r *Request, n notice.Notice, hook
 	switch {
 	case n.Kind == notice.Terminate && !n.Withdrawn, n.Kind == notice.Launch:
 		n, err = v.confirmHook(ctx, r, n, hooks)
-	case r.Command != "":
-		// The sweep has it from AWS, and a hand-over from an invocation that asked.
+	case r.Command != "" && r.Command != notice.Resume:
+		// It has just come from AWS.
+	case n.Kind == notice.State && r.Command == notice.Resume:
+		if r.Instance.State == notice.Running && r.Instance.Launched.After(n.Time) {
+			err = stale("the instance has started again")
+		}
 	case n.Kind == notice.State:
 		n, err = v.confirmState(ctx, r, n)
 	case n.Kind.Scheduled():
-		n = v.confirmScheduled(ask, n)
+		n = v.confirmScheduled(ask, n, r.Described || n.Kind == notice.CapacityBlock)
 	case n.Kind.Interrupts() && time.Now().After(drain.Latest(n.Start, n.Time.Add(notice.Warning))):
 		n, err = v.confirmOverdue(ask, n)
 	}
@@ -159,8 +163,13 @@ func (v Verifier) confirmState(ctx context.Context, r *Request, n notice.Notice)
 
 // confirmScheduled prefers EC2's list of events, where that has this one: it is
 // never out of order, and no pod can forge it.
-func (v Verifier) confirmScheduled(ctx context.Context, n notice.Notice) notice.Notice {
-	listed, _ := v.Fleet.Scheduled(ctx, n.Instance, time.Now()) // Without it, the sweep puts things right.
+func (v Verifier) confirmScheduled(ctx context.Context, n notice.Notice, oneOfMany bool) notice.Notice {
+	var listed []notice.Notice // Without it, the sweep puts things right.
+	if oneOfMany {
+		listed, _ = v.Fleet.Listed(ctx, n.Kind, n.Instance)
+	} else {
+		listed, _ = v.Fleet.Scheduled(ctx, n.Instance, time.Now())
+	}
 	for _, l := range listed {
 		same := l.Start.Equal(n.Start)
 		// AWS Health may know of an end before EC2 does.

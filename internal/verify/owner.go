@@ -8,6 +8,7 @@ import (
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
+	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
 	"lastcall/internal/retry"
 	"lastcall/internal/trace"
@@ -40,6 +41,9 @@ func (v Verifier) lookUp(ctx context.Context, r *Request) (err error) {
 			r.Instance, err = v.Fleet.Judge(ctx, r.Instance)
 		} else {
 			r.Instance, err = v.Fleet.Lookup(ctx, r.Instance.ID, r.First().Group)
+		}
+		if r.Cluster != "" {
+			r.Instance.Owner = r.Instance.FoundIn(r.Cluster)
 		}
 		switch {
 		case err != nil:
@@ -79,22 +83,28 @@ func (v Verifier) chooseCluster(ctx context.Context, r *Request) (failed error) 
 	return failed
 }
 
-// Describe turns many notices into requests in few calls. Any instance that this misses
-// is looked up on its own.
-func (v Verifier) Describe(ctx context.Context, notices []notice.Notice) []Request {
-	ids := make([]string, len(notices))
-	for i, n := range notices {
-		ids[i] = n.Instance
-	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+// Describe turns many notices into requests in few calls. It never falls back on a call
+// for each instance, which would only feed the throttling that made it fail.
+func (v Verifier) Describe(ctx context.Context, notices []notice.Notice) (requests []Request, err error) {
+	ctx, cancel := context.WithTimeout(ctx, lookUpLimit)
 	defer cancel()
-	found, err := v.Fleet.Instances(ctx, ids)
-
-	requests := make([]Request, len(notices))
-	for i, n := range notices {
-		instance, ok := found[n.Instance]
-		instance.ID = n.Instance
-		requests[i] = Request{Instance: instance, Described: ok || err == nil, Notices: []notice.Notice{n}}
+	for batch := range slices.Chunk(notices, 200) {
+		var ids []string
+		for _, n := range batch {
+			ids = append(ids, n.Instance)
+		}
+		var found map[string]fleet.Instance
+		if err := retry.Do(ctx, func(ctx context.Context) (err error) {
+			found, err = v.Fleet.Instances(ctx, ids)
+			return err
+		}); err != nil {
+			return requests, err
+		}
+		for _, n := range batch {
+			instance := found[n.Instance]
+			instance.ID = n.Instance
+			requests = append(requests, Request{Instance: instance, Described: true, Notices: []notice.Notice{n}})
+		}
 	}
-	return requests
+	return requests, nil
 }

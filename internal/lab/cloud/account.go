@@ -14,6 +14,10 @@ type Cluster struct {
 	VPC            string
 	Private        bool // the endpoint has no public access
 
+	Tags map[string]string
+	// ZonalShift is "" if that is not enabled, and otherwise NOT_APPLIED or APPLIED.
+	ZonalShift string
+
 	// Access holds the access entries: Kubernetes groups by [Principal.Role].
 	Access map[string][]string
 }
@@ -21,7 +25,7 @@ type Cluster struct {
 func (k Cluster) clone() Cluster {
 	access := map[string][]string{}
 	maps.Copy(access, k.Access)
-	k.CA, k.Access = slices.Clone(k.CA), access
+	k.CA, k.Access, k.Tags = slices.Clone(k.CA), access, maps.Clone(k.Tags)
 	return k
 }
 

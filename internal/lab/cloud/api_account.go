@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"path"
 	"strings"
 	"time"
 )
@@ -63,12 +64,25 @@ func describeCluster(c *Cloud, r *request) (object, error) {
 	o := object{
 		"name": k.Name, "arn": clusterARN(c, r), "status": k.Status, "version": "1.34", "accessConfig": object{"authenticationMode": "API"},
 		"resourcesVpcConfig":   object{"vpcId": k.VPC, "endpointPublicAccess": !k.Private, "endpointPrivateAccess": true},
-		"certificateAuthority": object{},
+		"certificateAuthority": object{}, "zonalShiftConfig": object{"enabled": k.ZonalShift != ""},
 	}
+	tags := object{}
+	for key, value := range k.Tags {
+		tags[key] = value
+	}
+	o["tags"] = tags
 	if k.Status != "CREATING" {
 		o["endpoint"], o["certificateAuthority"] = k.Endpoint, object{"data": base64.StdEncoding.EncodeToString(k.CA)}
 	}
 	return object{"cluster": o}, nil
+}
+
+func getManagedResource(c *Cloud, r *request) (object, error) {
+	k := c.clusters.byName[path.Base(r.subject)]
+	if k == nil || k.ZonalShift == "" {
+		return nil, notFound("Resource %s was not found", r.subject)
+	}
+	return object{"arn": r.subject, "zonalShifts": []any{object{"appliedStatus": k.ZonalShift, "awayFrom": "use1-az1"}}}, nil
 }
 
 func (c *Cloud) findFunction(r *request) error {

@@ -98,6 +98,15 @@ func (c *Cloud) takeEC2Token(action string, unfiltered bool) bool {
 	return c.buckets[action].Allow()
 }
 
+// LimitRates turns on LimitEC2 and the other services' buckets, one for each service.
+func (c *Cloud) LimitRates() {
+	c.LimitEC2()
+	defer c.lock()()
+	c.buckets["elasticloadbalancing"] = rate.NewLimiter(10, 40)
+	c.buckets["tag"] = rate.NewLimiter(15, 15)
+	c.buckets["autoscaling"] = rate.NewLimiter(10, 100) // A guess: AWS publishes no figures.
+}
+
 // Calls returns the calls so far whose action matches, as in Calls("*") or Calls("ec2:Describe*").
 func (c *Cloud) Calls(action string) []Call {
 	defer c.lock()()

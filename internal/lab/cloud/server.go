@@ -100,7 +100,7 @@ func (c *Cloud) dispatch(r *request) (object, error) {
 		return nil, errHang
 	case fault == ServerError:
 		return nil, &s.broken
-	case fault == Throttle, s.name == "ec2" && !c.takeEC2Token(action, r.unfiltered()):
+	case fault == Throttle, s.name == "ec2" && !c.takeEC2Token(action, r.unfiltered()), c.buckets[s.name] != nil && !c.buckets[s.name].Allow():
 		return nil, &s.throttled
 	}
 	resource, k := "*", keys{}

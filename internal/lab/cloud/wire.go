@@ -75,6 +75,7 @@ var services = map[string]*service{
 	"tagging":                        newService("tag", rpcCBOR, taggingOperations),
 	"sts":                            newService("sts", awsQuery, stsOperations),
 	"eks":                            newService("eks", restJSON, eksOperations),
+	"arc-zonal-shift":                newService("arc-zonal-shift", restJSON, map[string]operation{"GetManagedResource": {run: getManagedResource}}),
 	"lambda":                         newService("lambda", restJSON, lambdaOperations),
 	"events":                         newService("events", awsJSON, eventsOperations),
 	"ssm":                            newService("ssm", awsJSON, ssmOperations),
@@ -82,8 +83,9 @@ var services = map[string]*service{
 
 // restRoutes name the REST operations by the shape of their path.
 var restRoutes = map[string]string{
-	"GET /clusters":   "ListClusters",
-	"GET /clusters/*": "DescribeCluster",
+	"GET /clusters":                            "ListClusters",
+	"GET /clusters/*":                          "DescribeCluster",
+	"GET /managedresources/*/*":                "GetManagedResource",
 	"POST /2015-03-31/functions/*/invocations": "InvokeFunction",
 	"GET /2019-09-30/functions/*/concurrency":  "GetFunctionConcurrency",
 	"GET /2016-08-19/account-settings":         "GetAccountSettings",

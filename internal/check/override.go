@@ -1,0 +1,50 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"lastcall/internal/config"
+)
+
+// inspectTags looks at the overrides on the cluster, its groups and its instances.
+func (r *run) inspectTags(ctx context.Context, cluster string, nodes []node) {
+	ask, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	tags, err := r.clients.Clusters.Tags(ask, cluster, callTimeout)
+	r.unchecked(ctx, cluster, "tags", err)
+	_, overrides := r.stack.Settings.With(config.NodeReach, "cluster "+cluster, tags)
+	groups, _ := r.groups() // It has reported its own failure.
+	for _, g := range groups {
+		if g.Cluster == cluster {
+			_, more := r.stack.Settings.With(config.NodeReach, "group "+g.Name, g.Tags)
+			overrides = append(overrides, more...)
+		}
+	}
+	for _, n := range nodes {
+		overrides = append(overrides, n.overrides...)
+	}
+	r.add(cluster, judgeOverrides(overrides)...)
+}
+
+// judgeOverrides tells of each fault once, with the first thing that has it.
+func judgeOverrides(overrides []config.Override) (findings []Finding) {
+	seen := map[[2]string]bool{}
+	for _, o := range overrides {
+		f := Finding{Severity: Warning, Subject: o.From}
+		switch {
+		case seen[[2]string{o.Key, o.Value}]:
+			continue
+		case o.Problem != "":
+			f.Rule, f.Problem = "bad-override", fmt.Sprintf("Its %s has no effect: %s.", o.Key, o.Problem)
+			f.Fix = "Correct or remove it. The wider setting applies meanwhile."
+		case o.Setting == "Pause" && !strings.EqualFold(strings.TrimSpace(o.Value), "false"):
+			f.Rule, f.Problem, f.Fix = "paused", "Its drains are paused.", "Remove the tag "+o.Key+" when that is no longer wanted."
+		default:
+			continue
+		}
+		findings, seen[[2]string{o.Key, o.Value}] = append(findings, f), true
+	}
+	return findings
+}
