@@ -46,6 +46,14 @@ linters:
             - {pkg: lastcall/internal/plan, desc: an adapter knows no use case}
             - {pkg: lastcall/internal/check, desc: an adapter knows no use case}
             - {pkg: lastcall/internal/provision, desc: an adapter knows no use case}
+        command:
+          files: ["**/internal/cli/*.go", "**/internal/operate/wire/*.go", "!$test"]
+          deny:
+            - {pkg: k8s.io, desc: the command is a thin client of the function}
+            - {pkg: lastcall/internal/operate$, desc: the command is a thin client of the function}
+            - {pkg: lastcall/internal/cluster, desc: the command is a thin client of the function}
+            - {pkg: lastcall/internal/report, desc: the command is a thin client of the function}
+            - {pkg: lastcall/internal/check, desc: the command is a thin client of the function}
         values:
           files: ["**/internal/notice/*.go", "**/internal/config/*.go", "**/internal/record/*.go", "**/internal/nth/*.go", "**/internal/kubenode/*.go", "**/internal/feed/*.go", "**/internal/retry/*.go", "**/internal/logging/*.go", "**/internal/envconfig/*.go", "!$test"]
           deny:

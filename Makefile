@@ -12,9 +12,9 @@ help: ## List the targets
 
 include $(wildcard functions/*/*.mk internal/*/*.mk internal/lab/*/*.mk docs/*/*.mk)
 
-LAB_PROGRAMS := $(addprefix $(BIN)/,drainer imds-shim etcd kube-apiserver aws-lambda-rie ec2-metadata-mock)
+LAB_PROGRAMS := $(addprefix $(BIN)/,drainer imds-shim lastcall etcd kube-apiserver aws-lambda-rie ec2-metadata-mock)
 
-build: $(LAB_PROGRAMS) ## Build the function, the shim and the lab's programs
+build: $(LAB_PROGRAMS) ## Build the function, the shim, the command and the lab's programs
 
 test: build ## Run every test
 	go test -parallel 24 ./...

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"lastcall/internal/version"
 )
 
 // The caps that keep the answer short, however large the fleet.
@@ -60,6 +62,7 @@ func (f Finding) compare(g Finding) int {
 type Result struct {
 	// Outcome is "passed", "warned" or "failed".
 	Outcome   string `json:"outcome"`
+	Version   string `json:"version"`
 	Errors    int    `json:"errors"`
 	Warnings  int    `json:"warnings"`
 	Notes     int    `json:"notes"`
@@ -91,7 +94,7 @@ type Verdict struct {
 
 // summarize takes the findings in order.
 func summarize(findings []Finding, clusters []Cluster) Result {
-	r := Result{Outcome: "passed", FindingsLeftOff: map[string]int{}}
+	r := Result{Outcome: "passed", Version: version.Version, FindingsLeftOff: map[string]int{}}
 	bySeverity, byRule := map[Severity]int{}, map[string]int{}
 	for _, f := range findings {
 		bySeverity[f.Severity]++

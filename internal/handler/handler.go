@@ -26,6 +26,7 @@ import (
 	"lastcall/internal/hook"
 	"lastcall/internal/launch"
 	"lastcall/internal/notice"
+	"lastcall/internal/operate"
 	"lastcall/internal/plan"
 	"lastcall/internal/provision"
 	"lastcall/internal/report"
@@ -59,6 +60,7 @@ type Handler struct {
 	sweeper     sweep.Sweeper
 	provisioner *provision.Provisioner
 	checker     check.Checker
+	operator    operate.Operator
 }
 
 // Invoke implements lambda.Handler. It takes bytes, so that a payload that is
@@ -76,7 +78,7 @@ func (h *Handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	}
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
-	encoder.SetIndent("", "  ") // Only people read it.
+	encoder.SetIndent("", "  ") // People read it.
 	encoder.SetEscapeHTML(false)
 	err = encoder.Encode(answer)
 	return text.Bytes(), err
@@ -97,6 +99,8 @@ func (h *Handler) route(ctx context.Context, payload []byte) (any, error) {
 		return h.checker.Run(ctx, event.Scheduled), nil
 	case event.Command == notice.RemoveHooks:
 		return h.provisioner.Remove(ctx)
+	case event.Command.Operates():
+		return h.operator.Run(ctx, event)
 	case event.Command != "":
 		return h.serve(ctx, verify.Request{Instance: fleet.Instance{ID: event.Instance}, Notices: event.Notices, Command: event.Command}, nil)
 	case len(event.Notices) == 1:

@@ -28,6 +28,7 @@ import (
 	"lastcall/internal/hook"
 	"lastcall/internal/launch"
 	"lastcall/internal/locate"
+	"lastcall/internal/operate"
 	"lastcall/internal/plan"
 	"lastcall/internal/provision"
 	"lastcall/internal/report"
@@ -97,6 +98,7 @@ func (h *Handler) wire(cfg aws.Config, clusters *cluster.Pool, locked string) {
 		Settings: s, Function: h.function, DryRun: dryRun != "", Fleet: instances, Resume: h.resume, Clusters: clusters,
 		Report: h.report, Serve: h.serveAll, AddHooks: h.provisioner.Add,
 	}
+	h.operator = operate.Operator{Settings: s, DryRun: dryRun, Verifier: h.verifier, Clusters: clusters, Report: h.report, Resume: h.resume}
 	h.checker = check.Checker{
 		Stack:    check.Stack{Settings: s, Function: h.function, Region: h.region, DryRun: dryRun},
 		Clusters: clusters, Fleet: instances, Hooks: h.hooks, Lambda: h.lambda, Report: h.report,

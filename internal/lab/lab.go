@@ -151,6 +151,7 @@ func (l *Lab) deploy() (err error) {
 				l.Function.Send(in.Payload, in.Trace)
 			}
 		},
+		OnRequest: l.request,
 	})
 	l.onClose(l.Cloud.Close)
 	if l.Role, err = l.Cloud.AddPrincipal(path.Base(l.Stack.RoleARN), l.Stack.RolePolicy); err != nil {
@@ -178,7 +179,7 @@ func (l *Lab) functionConfig() lambda.Config {
 		Env:     slices.Concat(f.Environ(), l.Cloud.Env(l.Role), o.Env),
 		Timeout: cmp.Or(o.Timeout, f.Timeout), Concurrency: o.Concurrency,
 		RetryDelays: o.RetryDelays[:min(len(o.RetryDelays), f.MaxRetries)], MaxEventAge: f.MaxEventAge,
-		AllowLoops: f.RecursiveLoop == "Allow", OnLog: o.OnLog,
+		AllowLoops: f.RecursiveLoop == "Allow", OnLog: l.log,
 	}
 	if o.Emulator {
 		config.Emulator = Program("aws-lambda-rie")

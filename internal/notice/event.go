@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"lastcall/internal/operate/wire"
 )
 
 // MaxEventSize is the most that Lambda accepts for an asynchronous invocation.
@@ -23,8 +25,8 @@ type Command string
 
 const (
 	SweepCommand Command = "sweep"
-	Check        Command = "check"
-	Plan         Command = "plan"
+	Check        Command = wire.CheckCommand
+	Plan         Command = wire.PlanCommand
 	Resume       Command = "resume"
 	// Watch starts the invocation that carries the waiting drains.
 	Watch Command = "watch"
@@ -32,6 +34,15 @@ const (
 	Adopt       Command = "adopt"
 	RemoveHooks Command = "remove-hooks"
 )
+
+// Operates reports whether package operate answers the command.
+func (c Command) Operates() bool {
+	return c.changesNode() || c == wire.StatusCommand || c == wire.FindCommand || c == wire.VersionCommand
+}
+
+func (c Command) changesNode() bool {
+	return c == wire.DrainCommand || c == wire.UndoCommand || c == wire.PauseCommand || c == wire.UnpauseCommand
+}
 
 // resumeVersion is the format of the event that hands a drain on.
 const resumeVersion = 1
@@ -43,6 +54,9 @@ type Event struct {
 	// Instance is the subject of a plan or a resumed drain.
 	Instance string   `json:"instance,omitempty"`
 	Notices  []Notice `json:"notices,omitempty"`
+	// Cluster and Node narrow an operator's command.
+	Cluster string `json:"cluster,omitempty"`
+	Node    string `json:"node,omitempty"`
 	// Scheduled limits a check to its cheap part.
 	Scheduled bool `json:"scheduled,omitempty"`
 
@@ -122,7 +136,14 @@ func command(payload []byte) (Event, error) {
 		e.Notices = slices.DeleteFunc(e.Notices, func(n Notice) bool { return n.Instance != e.Instance })
 		return e, checkInstance(e.Instance)
 	}
-	return Event{}, fmt.Errorf("%.64q is not one of the commands sweep, check, plan and remove-hooks", e.Command)
+	if e.Command.Operates() {
+		e = Event{Command: e.Command, Instance: e.Instance, Cluster: strings.TrimSpace(e.Cluster), Node: tidy(e.Node)}
+		if e.Instance == "" && !e.Command.changesNode() {
+			return e, nil
+		}
+		return e, checkInstance(e.Instance)
+	}
+	return Event{}, fmt.Errorf("%.64q is not one of the commands status, check, plan, find, drain, undo, pause, unpause, version, sweep and remove-hooks", e.Command)
 }
 
 var instanceID = regexp.MustCompile(`^i-[0-9a-z]{1,32}$`)

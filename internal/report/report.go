@@ -13,6 +13,7 @@ import (
 	"lastcall/internal/logging"
 	"lastcall/internal/notice"
 	"lastcall/internal/nth"
+	"lastcall/internal/version"
 	"lastcall/internal/webhook"
 )
 
@@ -43,7 +44,7 @@ func New(s config.Report, function, region string, out io.Writer, sender *webhoo
 
 // NewLogger writes JSON lines with NTH's names for the level and the message.
 func NewLogger(out io.Writer, level slog.Level) *slog.Logger {
-	return slog.New(slog.NewJSONHandler(out, logging.Options(level)))
+	return slog.New(slog.NewJSONHandler(out, logging.Options(level))).With("version", version.Version)
 }
 
 // Log returns the logger of the invocation that ctx belongs to.
@@ -59,9 +60,9 @@ func (r *Reporter) noticeFields(n notice.Notice) []any {
 	case n.Kind == "":
 		return nil
 	case r.settings.LogFormatVersion == 1:
-		return []any{"event-id", nth.EventID(n), "kind", nth.OldKind(n), "event_type", nth.OldKind(n)}
+		return []any{"notice", string(n.Kind), "event-id", nth.EventID(n), "kind", nth.OldKind(n), "event_type", nth.OldKind(n)}
 	}
-	return []any{"event-id", nth.EventID(n), "kind", nth.Kind(n), "monitor", nth.Monitor(n)}
+	return []any{"notice", string(n.Kind), "event-id", nth.EventID(n), "kind", nth.Kind(n), "monitor", nth.Monitor(n)}
 }
 
 // Unusable reports an event that asks for nothing.

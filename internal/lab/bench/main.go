@@ -27,7 +27,7 @@ var idleSuites = map[string]func(*bench) table{
 // busySuites each have the machine to themselves.
 var busySuites = map[string]func(*bench){
 	"speed": (*bench).speed, "real-speed": (*bench).realSpeed, "storm": (*bench).storm,
-	"shim": (*bench).shim, "scale": (*bench).scale, "memory": (*bench).memory,
+	"shim": (*bench).shim, "scale": (*bench).scale, "memory": (*bench).memory, "operator": (*bench).operator,
 }
 
 // bench holds what the flags chose.

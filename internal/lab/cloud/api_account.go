@@ -97,8 +97,10 @@ func invokeFunction(c *Cloud, r *request) (object, error) {
 	switch err := c.findFunction(r); {
 	case err != nil:
 		return nil, err
+	case r.synchronous() && c.opts.OnRequest != nil:
+		return nil, nil // See invokeAndWait.
 	case r.header.Get("X-Amz-Invocation-Type") != "Event":
-		return nil, badRequest("InvalidParameterValueException", "The stand-in serves only the invocation type Event.")
+		return nil, badRequest("InvalidParameterValueException", "The stand-in does not serve this invocation type.")
 	case len(r.body) > maxPayload:
 		return nil, &apiError{http.StatusRequestEntityTooLarge, "RequestEntityTooLargeException", fmt.Sprintf("Request must be smaller than %d bytes for the InvokeAsync operation", maxPayload)}
 	case !json.Valid(r.body):

@@ -41,6 +41,9 @@ type Options struct {
 
 	// OnInvoke receives each asynchronous invocation on a goroutine of its own.
 	OnInvoke func(Invocation)
+
+	// OnRequest answers each synchronous invocation. Its error is the function's, or ErrThrottled.
+	OnRequest func(payload []byte) ([]byte, error)
 }
 
 // Invocation is a payload on its way to the function.
@@ -72,6 +75,7 @@ type Cloud struct {
 	balancers   table[*balancer]
 	parameters  map[string]string
 	concurrency Concurrency
+	logs        []logEvent
 
 	rules     []rule
 	intercept Interceptor

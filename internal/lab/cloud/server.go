@@ -56,6 +56,10 @@ func (c *Cloud) serve(w http.ResponseWriter, raw *http.Request) {
 		c.pause(raw, nil)
 		panic(http.ErrAbortHandler)
 	}
+	if failure == nil && r.synchronous() {
+		c.invokeAndWait(w, r)
+		return
+	}
 	r.respond(w, answer, failure)
 }
 

@@ -78,6 +78,7 @@ var services = map[string]*service{
 	"arc-zonal-shift":                newService("arc-zonal-shift", restJSON, map[string]operation{"GetManagedResource": {run: getManagedResource}}),
 	"lambda":                         newService("lambda", restJSON, lambdaOperations),
 	"events":                         newService("events", awsJSON, eventsOperations),
+	"logs":                           newService("logs", awsJSON, logsOperations),
 	"ssm":                            newService("ssm", awsJSON, ssmOperations),
 }
 

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"runtime"
 	"strings"
 	"time"
@@ -44,6 +45,12 @@ function's log. After curl, read it with:
 
   tail -f .build/lab.log
 
+The lastcall command works here too:
+
+  .build/bin/lastcall status
+  .build/bin/lastcall plan worker-3
+  .build/bin/lastcall history
+
 Ctrl-C ends the lab. To start it with other values of the template's parameters:
 
   make lab SETTINGS='LogLevel=debug TaintNode=true'
@@ -57,8 +64,13 @@ func keep(ctx context.Context, l *lab.Lab, t *timeline, binary string) error {
 		return err
 	}
 
+	// SAM runs the function with the shell's keys, and lastcall needs an operator's.
+	user, err := l.Cloud.AddPrincipal(path.Base(l.Stack.RoleARN), l.Stack.RolePolicy, l.OperatorPolicy())
+	if err != nil {
+		return err
+	}
 	env := lab.Path(".build", "lab.env")
-	if err := os.WriteFile(env, exports(append(l.Cloud.Env(l.Role), "AWS_DEFAULT_REGION="+l.Cloud.Region(), "KUBECONFIG="+l.Kubeconfig("admin"))), 0o600); err != nil {
+	if err := os.WriteFile(env, exports(append(l.Cloud.Env(user), "AWS_DEFAULT_REGION="+l.Cloud.Region(), "KUBECONFIG="+l.Kubeconfig("admin"))), 0o600); err != nil {
 		return err
 	}
 	defer os.Remove(env)

@@ -22,14 +22,20 @@ func (t *Tenant) AddIdleNodes(ctx context.Context, n int) error {
 	for range n {
 		i := t.idleNodes.Add(1)
 		group.Go(func() error {
+			name, instance := t.IdleNode(int(i))
 			return create(ctx, t.Plane.Client.CoreV1().Nodes(), t.node(MachineSpec{
-				Name:       fmt.Sprintf("idle-%d.%s", i, t.Namespace),
-				ProviderID: fmt.Sprintf("aws:///us-east-1a/i-f%016x", i),
+				Name:       name,
+				ProviderID: "aws:///us-east-1a/" + instance,
 				IP:         fmt.Sprintf("172.16.%d.%d", i/256%256, i%256),
 			}))
 		})
 	}
 	return group.Wait()
+}
+
+// IdleNode names the tenant's nth idle node, counted from 1, and its instance.
+func (t *Tenant) IdleNode(n int) (name, instance string) {
+	return fmt.Sprintf("idle-%d.%s", n, t.Namespace), fmt.Sprintf("i-f%016x", n)
 }
 
 // node is a Ready Node much as an EKS worker registers it.
