@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [extra]
+  build-tags: [extra, real]
 linters:
   default: standard
   enable:

@@ -81,7 +81,7 @@ func TestTheAnswerCountsWhatItLeavesOff(t *testing.T) {
 	clusters := append(slices.Repeat([]Cluster{{Access: signedIn}}, 99), Cluster{Access: unreachable})
 
 	r := summarize(findings, clusters)
-	if text, _ := json.Marshal(r); !strings.HasPrefix(string(text), `{"outcome":"failed","errors":1,"warnings":2000,"notes":1,"findings":[{"severity":"error"`) {
+	if text, _ := json.Marshal(r); !strings.HasPrefix(string(text), `{"outcome":"failed","version":"dev","errors":1,"warnings":2000,"notes":1,"findings":[{"severity":"error"`) {
 		t.Errorf("the answer begins %.120s", text)
 	}
 	if len(r.Findings) != maxPerRule+2 || r.FindingsLeftOff["many"] != 2000-maxPerRule {

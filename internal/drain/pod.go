@@ -71,6 +71,16 @@ func isFinished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// needsRemoval reports whether a finished pod still needs its kubelet: to unmount a
+// volume, or to free the name that its controller gives the successor.
+func needsRemoval(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && !slices.Contains([]string{"ReplicaSet", "Job", "DaemonSet"}, owner.Kind) ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+			return v.EmptyDir == nil && v.Projected == nil && v.Secret == nil && v.ConfigMap == nil && v.DownwardAPI == nil && v.HostPath == nil
+		})
+}
+
 func isMirror(pod *corev1.Pod) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
 }

@@ -76,6 +76,11 @@ func Fits(pod *corev1.Pod, node *corev1.Node) bool {
 
 // awaitRoom decides for a pod that must stop before its successor can start.
 func (r *Replacer) awaitRoom(ctx context.Context, s *snapshot, nodes []*corev1.Node) drain.Replacement {
+	if settled := s.Began.Add(successorLag); s.now.Before(settled) && !r.DryRun && r.othersMove() {
+		// Their successors come first, and may take the room that this pod would count on.
+		s.wake = settled
+		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and other pods' successors are being placed"}, s.Began, s.patience)
+	}
 	if r.hasRoom(ctx, s.pod, nodes) {
 		return drain.Replacement{}
 	}
@@ -96,12 +101,15 @@ func (r *Replacer) awaitRoom(ctx context.Context, s *snapshot, nodes []*corev1.N
 	return drain.Replacement{} // Only its successor can call for a node.
 }
 
-// othersCallForNode reports whether other pods have just turned Pending, or are about to.
+// othersMove reports whether another pod of the node is leaving, or may be about to.
+func (r *Replacer) othersMove() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.moving.Load() > 0 || r.undecided > 1
+}
+
+// othersCallForNode reports whether other pods have just turned Pending.
 func (r *Replacer) othersCallForNode(ctx context.Context, s *snapshot) bool {
-	if soon := s.Began.Add(successorLag); s.now.Before(soon) && r.moving.Load() > 0 {
-		s.wake = soon
-		return true
-	}
 	pending, _ := cluster.Pods.List(ctx, r.client, cluster.PodsOn("").Cached()) // Without it, the pod goes.
 	return slices.ContainsFunc(pending, func(p *corev1.Pod) bool { return s.now.Sub(p.CreationTimestamp.Time) < autoscalerLag })
 }

@@ -100,7 +100,7 @@ func (b *bench) migrate() {
 			b.measure(&runs, "scale/migrate", func() sample {
 				start := time.Now()
 				m := must(migrate.Convert(bytes.NewReader(file)))
-				require(m.Report() != "" && m.Commands() != "", "the migration is empty")
+				require(m.Report() != "" && must(m.Script()) != "", "the migration is empty")
 				return sample{"time": milliseconds(time.Since(start))}
 			})
 		}
