@@ -24,7 +24,7 @@ type Settings struct {
 	LiveWhenLocal bool `env:"LIVE_WHEN_LOCAL" envDefault:"false"`
 
 	// ZonalShift is no setting. A drain sets it while its cluster is in one.
-	ZonalShift bool
+	ZonalShift bool `env:"-"`
 
 	// environ is what the settings were loaded from.
 	environ []string

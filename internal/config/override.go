@@ -42,7 +42,7 @@ var (
 var fields = sync.OnceValue(func() map[string]reflect.StructField {
 	all := map[string]reflect.StructField{}
 	for _, f := range reflect.VisibleFields(reflect.TypeFor[Settings]()) {
-		if f.Tag.Get("env") != "" {
+		if variable := f.Tag.Get("env"); variable != "" && variable != "-" {
 			all[strings.ToLower(f.Name)] = f
 		}
 	}

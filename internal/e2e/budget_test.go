@@ -73,7 +73,7 @@ func TestPodsFollowTheirBudgetOneAtATime(t *testing.T) {
 }
 
 func TestPatienceBringsTheLastCallForward(t *testing.T) {
-	l, node := start(t, lab.Options{Parameters: parameters{"BudgetPatience": "3s"}}, lab.NodeSpec{})
+	l, node := start(t, lab.Options{Parameters: parameters{"BudgetPatience": "3s", "ReplaceFirst": "false"}}, lab.NodeSpec{})
 	l.Run(kube.Workload{Name: "db", Replicas: 2, On: node.Name, Stop: time.Second, MinAvailable: "2"})
 
 	l.Cloud.ScaleIn(node.ID)

@@ -47,8 +47,9 @@ func runCheck(t *testing.T, l *lab.Lab, payload string) (result check.Result, fi
 	}
 	findings = map[string]lambda.Line{}
 	for _, line := range l.Logged("check finding")[before:] {
-		if line.Field("rule") != "replace-role-missing" || line.Field("subject") == "namespace "+l.Namespace {
-			findings[line.Field("rule")+": "+line.Field("subject")] = line
+		rule, subject := line.Field("rule"), line.Field("subject")
+		if shared := rule == "replace-role-missing" || rule == "bad-override" && strings.HasPrefix(subject, "pod "); !shared || strings.Contains(subject, l.Namespace) {
+			findings[rule+": "+subject] = line
 		}
 	}
 	return result, findings

@@ -91,17 +91,17 @@ func TestOptionalDrainHoldsBackAsFarAsItsDateAllows(t *testing.T) {
 			l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "1s"}}, lab.NodeSpec{})
 			l.Cloud.UpdateCluster(l.Name, hold)
 			occupy(l.Cluster, quick, node)
-			date := time.Now().Add(20 * time.Hour)
+			date := time.Now().Add(40 * time.Minute)
 
-			event := scheduleFor(l, "instance-retirement", date, node)
+			event := scheduleFor(l, "system-reboot", date, node)
 
 			if r := awaitOutcome(l, node, report.Parked); !strings.Contains(r.Reason, reason) {
 				t.Errorf("got %+v", r)
 			}
 			wantMarks(t, node, "record")
 			dropEvents(l)
-			l.Cloud.MoveMaintenance(event, date.Add(-19*time.Hour-10*time.Minute), time.Time{})
-			age(t, l, node, 19*time.Hour+10*time.Minute)
+			l.Cloud.MoveMaintenance(event, date.Add(-21*time.Minute), time.Time{})
+			age(t, l, node, 21*time.Minute)
 			sweepUntil(t, l, node, drainedForMaintenance)
 		})
 	}

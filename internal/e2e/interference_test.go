@@ -202,6 +202,7 @@ func TestNodeThatTurnsUpBetweenTwoSweepsEndsATeardown(t *testing.T) {
 
 func TestTeardownIsCalledOffThoughAnotherLookUpFails(t *testing.T) {
 	l := deploy(t, lab.Options{Parameters: parameters{"TeardownDeadline": "45s"}})
+	l.LoseWatcher()
 	l.AddGroup("workers")
 	node := l.AddNode(lab.NodeSpec{Group: "workers", Spot: true})
 	l.Run(quorum(node))

@@ -116,6 +116,7 @@ func TestNextSweepTellsAParkedDrainsPodsThatTheMachineIsGoingDown(t *testing.T) 
 	} {
 		t.Run(cause, func(t *testing.T) {
 			l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "3s"}, Transition: lingering}, lab.NodeSpec{})
+			l.LoseWatcher()
 			l.Run(blocked("db", node))
 			give(l, node)
 			wantParked(t, l, node)

@@ -44,13 +44,10 @@ func start(t *testing.T, options lab.Options, spec lab.NodeSpec, hooks ...cloud.
 // results returns the answers about a node so far, oldest first, the sweep's too.
 func results(l *lab.Lab, node *lab.Node) (all []report.Result) {
 	for _, in := range l.Function.Invocations() {
-		var one struct {
-			report.Result
-			Instances []report.Result
-		}
+		var one report.Result
 		var many []report.Result
 		if json.Unmarshal(in.Result, &many) != nil && json.Unmarshal(in.Result, &one) == nil {
-			many = slices.Concat(one.Instances, []report.Result{one.Result})
+			many = slices.Concat(one.Others, []report.Result{one})
 		}
 		all = append(all, many...)
 	}

@@ -119,16 +119,14 @@ func TestShimStandsInForALostWarningOnceEC2ConfirmsIt(t *testing.T) {
 }
 
 func TestUnconfirmedReportOverridesNoBudgetAndIsUndone(t *testing.T) {
-	l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "5s"}}, lab.NodeSpec{Spot: true})
-	l.LoseWatcher()
+	l, node := start(t, lab.Options{}, lab.NodeSpec{Spot: true})
 	l.Run(blocked("db", node))
 	deadline := time.Now().Add(15 * time.Second).Truncate(time.Second)
 
 	runShim(t, l, roleOf(t, l, node), node).interrupt(deadline)
 
-	if awaitOutcome(l, node, report.Parked); time.Now().Before(deadline) {
-		t.Error("the drain was given up before the deadline")
-	}
+	awaitBlocked(l)
+	l.Await("the deadline", func() bool { return time.Now().After(deadline.Add(time.Second)) })
 	wantMarks(t, node, "cordon excluded record spot-itn")
 	age(t, l, node, time.Minute)
 	sweepUntil(t, l, node, "")

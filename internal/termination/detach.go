@@ -42,7 +42,7 @@ func (r *run) followDetach(ctx context.Context, s Snapshot) {
 		r.eviction.attachments = follow(ctx, r, cluster.Attachments, allAttachments)
 	}
 	if r.awaitsDetach(s) && r.awaitsBalancers() && !s.Record.KeepTraffic {
-		await(ctx, r.calls, "load balancers", traced("load balancers", r.untilDeregistered))
+		_, _ = await(ctx, r.calls, "load balancers", traced("load balancers", r.untilDeregistered)) // A later phase takes the answer.
 	}
 }
 

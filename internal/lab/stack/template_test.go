@@ -44,7 +44,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 
 func settings() []reflect.StructField {
 	return slices.DeleteFunc(reflect.VisibleFields(reflect.TypeFor[config.Settings]()),
-		func(f reflect.StructField) bool { return f.Anonymous || !f.IsExported() })
+		func(f reflect.StructField) bool { return f.Anonymous || !f.IsExported() || f.Tag.Get("env") == "-" })
 }
 
 func defaultOf(p stack.Parameter) string {
