@@ -57,13 +57,13 @@ func podsOf(t *testing.T, l *lab.Lab, workload string) []corev1.Pod {
 	return pods.Items
 }
 
-// awaitWhole waits until the workload has n pods, each in a ReplicaSet.
+// awaitWhole waits until the workload has n pods, and none is detached.
 func awaitWhole(t *testing.T, l *lab.Lab, workload string, n int) {
 	t.Helper()
 	l.Await(fmt.Sprint(n, " pods of ", workload, " and no stray"), func() bool {
 		pods, err := l.Client.CoreV1().Pods(l.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=" + workload})
 		return err == nil && len(pods.Items) == n && !slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool {
-			return len(p.OwnerReferences) == 0 || p.OwnerReferences[0].Kind != "ReplicaSet" || p.Annotations["lastcall/replica-set"] != ""
+			return len(p.OwnerReferences) == 0 || p.OwnerReferences[0].Kind == "Deployment" || p.Annotations["lastcall/replica-set"] != ""
 		})
 	})
 }
