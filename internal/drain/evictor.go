@@ -212,6 +212,9 @@ func (e *Evictor) observe(pods feed.View[*corev1.Pod], budgets feed.View[*Budget
 		} else if pod != p.pod {
 			p.update(pod)
 			p.budgets = e.index.guarding(pod)
+			if p.stopReplacement == nil { // It may only now have started to serve.
+				p.wantsReplacing = !p.returned && e.Replacer.Wanted(pod)
+			}
 		}
 		if p.gone || isTerminating(p.pod) {
 			e.stopped(p)

@@ -74,7 +74,7 @@ func (r *Replacer) assess(ctx context.Context, pod *corev1.Pod) (owners, error) 
 func (r *Replacer) ownersOf(ctx context.Context, pod *corev1.Pod) (o owners, err error) {
 	name := pod.Annotations[setAnnotation]
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
-	case name != "":
+	case isDetached(pod):
 	case owner != nil && owner.Kind == "StatefulSet":
 		return o, declined("a StatefulSet never runs two copies of a pod")
 	case owner != nil && owner.Kind == "ReplicaSet":

@@ -22,7 +22,7 @@ func (r *Replacer) decide(ctx context.Context, s *snapshot) (drain.Replacement, 
 	case doubles && s.every, doubles && isDetached(s.pod) && !s.Over && !s.servedElsewhere(), doubles && last && !s.readyElsewhere():
 		return r.replaceFirst(ctx, s)
 	case last && !s.servedElsewhere() && !s.keptElsewhere() && s.successorComing():
-		return s.awaitSuccessor(s.Began), nil
+		return s.awaitSuccessor(s.keptSince()), nil
 	case !s.Over && !doubles && (s.Voluntary || last && !s.servedElsewhere() && !s.keptElsewhere()):
 		nodes, err := s.watchNodes(ctx, r.client)
 		if err != nil {

@@ -28,7 +28,11 @@ const (
 	readyAnnotation = "lastcall/ready-replicas"
 )
 
-func isDetached(pod *corev1.Pod) bool { return pod.Annotations[setAnnotation] != "" }
+// isDetached is false for a pod that another controller has, whatever annotations it was given.
+func isDetached(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return pod.Annotations[setAnnotation] != "" && (owner == nil || owner.Kind == "Deployment")
+}
 
 // detachedAt is zero if the pod does not say.
 func detachedAt(pod *corev1.Pod) time.Time {

@@ -31,6 +31,8 @@ type snapshot struct {
 	leaving   map[string]leavingNode
 	// now is the time of the snapshot, and wake when time alone would change the decision.
 	now, wake time.Time
+	// started is when this invocation was first free to move the pod.
+	started time.Time
 
 	// every means that the Deployment keeps its count of replicas, and not just one. asked means that the user said so.
 	every, asked bool
@@ -126,6 +128,18 @@ func (s *snapshot) waitingSince() (since time.Time) {
 	return since
 }
 
+// keptSince is when a last replica began to wait. A pause does not count, so that is
+// when the oldest successor that is not Ready was made, if it was before this invocation.
+func (s *snapshot) keptSince() time.Time {
+	since := s.started
+	for _, p := range s.siblings {
+		if s.stays(p) && !drain.IsReady(p) && p.CreationTimestamp.After(s.Began.Add(-s.patience)) {
+			since = drain.Earliest(since, p.CreationTimestamp.Time)
+		}
+	}
+	return drain.Latest(since, s.Began)
+}
+
 // obstacle says what the successor waits for, and how long that is worth.
 func (s *snapshot) obstacle() (why string, stuck bool, limit time.Duration) {
 	patience := s.patience
@@ -158,7 +172,7 @@ func (s *snapshot) obstacle() (why string, stuck bool, limit time.Duration) {
 }
 
 // blocksSuccessor reads the scheduler's message for a rule that counts the old
-// pod. Anti-affinity by host bars only the node that is cordoned anyway.
+// pod. A host port, or anti-affinity by host, bars only the node that is cordoned anyway.
 func blocksSuccessor(pod *corev1.Pod, message string) bool {
 	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil && strings.Contains(message, "anti-affinity") {
 		for _, term := range a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
@@ -167,7 +181,7 @@ func blocksSuccessor(pod *corev1.Pod, message string) bool {
 			}
 		}
 	}
-	return strings.Contains(message, "free ports") || strings.Contains(message, "topology spread")
+	return strings.Contains(message, "free ports") && drain.ToleratesCordon(pod) || strings.Contains(message, "topology spread")
 }
 
 func (s *snapshot) unplaced(p *corev1.Pod) bool {

@@ -86,8 +86,13 @@ func (r *Replacer) Wanted(pod *corev1.Pod) bool {
 func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod, c drain.Courtesy, report func(drain.Replacement)) {
 	decided := r.deciding()
 	defer decided()
-	s := &snapshot{Courtesy: c, pod: pod, seenReady: map[types.UID]time.Time{}, decided: decided}
-	settings, overrides := r.Settings(ctx, pod, briefListing)
+	s := &snapshot{Courtesy: c, pod: pod, started: time.Now(), seenReady: map[types.UID]time.Time{}, decided: decided}
+	listing := briefListing
+	if runsToCompletion(pod) && !c.Over {
+		decided()
+		listing = longListing
+	}
+	settings, overrides := r.Settings(ctx, pod, listing)
 	if r.Overrides != nil {
 		r.Overrides(overrides)
 	}
@@ -96,7 +101,6 @@ func (r *Replacer) Replace(ctx context.Context, pod *corev1.Pod, c drain.Courtes
 	}
 	var last drain.Replacement
 	if s.configure(settings); runsToCompletion(pod) {
-		decided()
 		last = r.awaitCompletion(ctx, pod, c, settings)
 	} else if s.every || !c.Over && (!c.Budgeted || c.Voluntary) || isDetached(pod) {
 		err := r.follow(ctx, s, report)

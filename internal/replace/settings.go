@@ -12,8 +12,8 @@ import (
 	"lastcall/internal/retry"
 )
 
-// Every pod waits briefListing for its namespace's annotations. Only one that is about
-// to be detached waits longListing, since the namespace may opt out.
+// Every pod waits briefListing for its namespace's annotations. One that is about to be
+// detached or runs to completion waits longListing, since the namespace may opt out or set JobWait.
 const briefListing, longListing = 250 * time.Millisecond, 5 * time.Second
 
 // SettingsOf applies the annotations of the pod's namespace, and then the pod's own.
