@@ -54,6 +54,21 @@ func TestCopiedAnnotationOfADetachedPodLoosensNoBudget(t *testing.T) {
 	wantWaiting(t, l, node)
 }
 
+func TestPauseOfAGroupHoldsWhileItsTagsCannotBeRead(t *testing.T) {
+	l, node := start(t, lab.Options{}, lab.NodeSpec{})
+	l.Run(kube.Workload{Name: "job", Kind: kube.BarePods, On: node.Name, Stop: quick})
+	l.Cloud.UpdateGroup("workers", func(g *cloud.Group) { g.Tags["lastcall:pause"] = "true" })
+	lift := l.Cloud.Inject(cloud.Fault{Action: "autoscaling:DescribeAutoScalingGroups", Kind: cloud.Throttle})
+
+	l.Cloud.ScaleIn(node.ID)
+
+	l.Await("a block or the pod's end", func() bool { return len(l.Logged("pod blocked")) > 0 || node.Fates()[""] == 0 })
+	wantFates(t, node, fates{"": 1})
+	l.Cloud.UpdateGroup("workers", func(g *cloud.Group) { delete(g.Tags, "lastcall:pause") })
+	lift()
+	wantGoneBefore(t, node, awaitCompleted(t, node).Ended)
+}
+
 func TestJobWaitOfANamespaceCountsThoughItIsListedSlowly(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{})
 	patch := []byte(`{"metadata":{"annotations":{"lastcall/job-wait":"1h"}}}`)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
+
 	"lastcall/internal/config"
 	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
@@ -47,15 +49,20 @@ func Apply(s config.Settings, cluster, group map[string]string, instance fleet.I
 }
 
 // resolve waits longer for the tags if there is time, since one may ask for a dry run or a pause.
+// If AWS is still too busy to give them, a drain that has time stands still until it does.
 func (v Verifier) resolve(ctx context.Context, r *Request) {
 	limit := tagPatience
-	if slices.ContainsFunc(r.Notices, func(n notice.Notice) bool { return n.Kind.Interrupts() || n.Dying() }) {
+	urgent := slices.ContainsFunc(r.Notices, func(n notice.Notice) bool { return n.Kind.Interrupts() || n.Dying() })
+	if urgent {
 		limit = 2 * time.Second
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	_ = retry.Policy{Min: 100 * time.Millisecond, Max: time.Second, Tries: 3}.Do(ctx, func(ctx context.Context) (err error) { // The drain polls them again.
+	err := retry.Policy{Min: 100 * time.Millisecond, Max: time.Second, Tries: 3}.Do(ctx, func(ctx context.Context) (err error) { // The drain polls them again.
 		r.Settings, r.Overrides, err = v.Resolver.Resolve(ctx, r.Instance)
 		return err
 	})
+	if err != nil && !urgent && r.Command != notice.Plan && (ctx.Err() != nil || awsretry.IsErrorRetryables(awsretry.DefaultRetryables).IsErrorRetryable(err).Bool()) {
+		r.Settings.Pause = true
+	}
 }
