@@ -89,7 +89,7 @@ func TestDrainDoesWithoutAMarkThatAWebhookStrips(t *testing.T) {
 
 			l.Cloud.ScaleIn(node.ID)
 
-			if r := awaitAnswer(l, node); r.Outcome != report.Drained || nodeWrites(l) > 20 {
+			if r := awaitOutcome(l, node, report.Drained); nodeWrites(l) > 20 {
 				t.Errorf("after %d writes to the node, the result is %+v", nodeWrites(l), r)
 			}
 			wantFates(t, node, fates{kube.Clean: 1})

@@ -115,3 +115,19 @@ func TestLastReplicaOfAFullClusterOutlastsWhatOthersDo(t *testing.T) {
 		})
 	}
 }
+
+func TestPodThatCannotBeGivenBackKeepsServing(t *testing.T) {
+	l := deploy(t, lab.Options{})
+	node := l.AddNode(lab.NodeSpec{})
+	l.Run(kube.Workload{Name: "web", Start: 3 * time.Second, Stop: quick})
+	event := scheduleFor(l, "system-reboot", time.Now().Add(50*time.Minute), node)
+	awaitLogged(l, "pod blocked", "cannot be scheduled")
+	withPolicy(t, l, kube.Policy{Resource: "pods", Message: "no new labels",
+		Expression: "oldObject == null || 'pod-template-hash' in oldObject.metadata.labels || !('pod-template-hash' in object.metadata.labels)"})
+
+	l.Cloud.CancelMaintenance(event)
+
+	awaitMarks(l, node, "")
+	awaitHandled(l)
+	wantNoGap(t, l, "web", 1)
+}

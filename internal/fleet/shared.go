@@ -63,6 +63,9 @@ func (f *Fleet) Listed(ctx context.Context, kind notice.Kind, id string) ([]noti
 	return notices, err
 }
 
+// Forget drops the shared notices, which must not be older than an event that they confirm.
+func (f *Fleet) Forget() { f.shared.notices.Clear() }
+
 // Batched describes one instance together with those that others ask for at the same time.
 func (f *Fleet) Batched(ctx context.Context, id string) (Instance, bool, error) {
 	s := &f.shared

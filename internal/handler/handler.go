@@ -53,6 +53,7 @@ type Handler struct {
 	lambda *lambda.Client
 	report *report.Reporter
 
+	fleet       *fleet.Fleet
 	verifier    verify.Verifier
 	reconciler  termination.Reconciler
 	launcher    launch.Launcher
@@ -72,6 +73,7 @@ func (h *Handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 		defer cancel()
 	}
 	h.invocation = fmt.Sprintf("%x-%s", time.Now().UnixMilli(), rand.Text()[:4])
+	h.fleet.Forget()
 	answer, err := h.route(ctx, payload)
 	if err != nil {
 		return nil, err

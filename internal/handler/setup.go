@@ -83,6 +83,7 @@ func (h *Handler) wire(cfg aws.Config, clusters *cluster.Pool, locked string) {
 		dryRun = "DryRun is true"
 	}
 	s, instances := h.settings, fleet.New(cfg, h.settings.Scope)
+	h.fleet = instances
 	nodes := locate.Finder{Clusters: clusters, Fleet: instances}
 	h.hooks, h.lambda = hook.New(cfg, s.HookNames), lambda.NewFromConfig(cfg)
 	resolver := verify.Resolver{Stack: s, ClusterTags: clusters.Tags, Group: instances.RecentGroup}

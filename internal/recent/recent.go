@@ -38,6 +38,9 @@ func (v *Value[T]) Get(ctx context.Context, maxAge time.Duration, read func(cont
 // Map is a Value for each key.
 type Map[T any] struct{ values sync.Map }
 
+// Clear forgets every answer.
+func (m *Map[T]) Clear() { m.values.Clear() }
+
 func (m *Map[T]) Get(ctx context.Context, key string, maxAge time.Duration, read func(context.Context) (T, error)) (T, error) {
 	v, _ := m.values.LoadOrStore(key, &Value[T]{})
 	return v.(*Value[T]).Get(ctx, maxAge, read)

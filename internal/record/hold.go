@@ -23,7 +23,7 @@ func paused(node *corev1.Node, s config.Settings) string {
 	case set && (on || err != nil):
 		return "the drain is paused by the node's annotation " + PauseAnnotation
 	case s.Pause:
-		return "the drain is paused by the tag lastcall:pause, or the setting Pause"
+		return "the drain is paused by the tag lastcall:pause or the setting Pause, or until AWS gives the tags"
 	}
 	return ""
 }

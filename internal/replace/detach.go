@@ -91,10 +91,15 @@ func Undo(ctx context.Context, c *cluster.Client, node string) error {
 			continue
 		}
 		err := giveBack(ctx, c, pod)
-		// A refusal must not keep the node cordoned. The ReplicaSet has a pod in this
-		// one's place, so it is evicted if its budget allows.
+		// A refusal must not keep the node cordoned. The pod is evicted if another
+		// serves and its budget allows. Otherwise it stays, and goes with its Deployment.
 		if cluster.IsDenied(err) || apierrors.IsForbidden(err) {
-			_ = c.Evict(ctx, pod, drain.OwnGrace(pod)) // Otherwise it stays, and goes with its Deployment.
+			replicas, _ := cluster.Pods.List(ctx, c, replicasOf(pod))
+			if slices.ContainsFunc(replicas, func(p *corev1.Pod) bool {
+				return workloadOf(p) == workloadOf(pod) && !isDetached(p) && drain.IsReady(p)
+			}) {
+				_ = c.Evict(ctx, pod, drain.OwnGrace(pod))
+			}
 			continue
 		}
 		errs = append(errs, err)

@@ -181,7 +181,9 @@ func blocksSuccessor(pod *corev1.Pod, message string) bool {
 			}
 		}
 	}
-	return strings.Contains(message, "free ports") && drain.ToleratesCordon(pod) || strings.Contains(message, "topology spread")
+	// Where some nodes are only full, a new one may yet satisfy the spread.
+	spread := strings.Contains(message, "topology spread") && !strings.Contains(message, "Insufficient")
+	return spread || strings.Contains(message, "free ports") && drain.ToleratesCordon(pod)
 }
 
 func (s *snapshot) unplaced(p *corev1.Pod) bool {

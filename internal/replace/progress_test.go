@@ -100,6 +100,7 @@ func TestWhenTheWaitForASuccessorEnds(t *testing.T) {
 		"it bars its zone":      {pod: old(1, repels(corev1.LabelTopologyZone)), siblings: pods{pending(repelled)}, replicas: 1, ends: 46, failed: repelled},
 		"it bars only its host": {pod: old(1, repels(corev1.LabelHostname)), siblings: pods{pending(repelled)}, replicas: 1, ends: 601, failed: repelled},
 		"a host port":           {pod: old(1), siblings: pods{pending("didn't have free ports")}, replicas: 1, ends: 601, failed: "free ports"},
+		"a spread, and no room": {pod: old(1), siblings: pods{pending("1 Insufficient cpu, 1 didn't match pod topology spread constraints")}, replicas: 1, ends: 601, failed: "spread"},
 		"a spread":              {pod: old(1), siblings: pods{pending("didn't match pod topology spread constraints")}, replicas: 1, ends: 46, failed: "spread"},
 		"a quota":               {pod: old(1), replicas: 1, setFailure: `pods "web-x" is forbidden: exceeded quota: pods`, ends: 5, failed: "created: exceeded quota"},
 		"the same node":         {pod: old(1), siblings: pods{replica("new", "a", created(1))}, replicas: 1, ends: 46, failed: "same node"},
