@@ -8,7 +8,10 @@ import (
 
 func TestTheNarrowestGoodOverrideWins(t *testing.T) {
 	s, _ := Load([]string{"CLUSTER_NAMES=demo", "JOB_WAIT=1m"})
-	s, wide := s.With(NodeReach, "group g", map[string]string{" Lastcall:Dry-Run ": "TRUE", "lastcall/JobWait": "2m", "team": "x"})
+	const asTyped = " Lastcall:Dry-Run "
+	tags := map[string]string{"lastcall/JobWait": "2m", "team": "x"}
+	tags[asTyped] = "TRUE"
+	s, wide := s.With(NodeReach, "group g", tags)
 	s, narrow := s.With(PodReach, "pod p", map[string]string{"lastcall/job-wait": "3m", "lastcall/replica-set": "web-1"})
 	if !s.DryRun || s.JobWait != 3*time.Minute || len(wide) != 2 || len(narrow) != 1 {
 		t.Errorf("got %t and %v, from %v and %v", s.DryRun, s.JobWait, wide, narrow)

@@ -158,8 +158,8 @@ func TestWithoutItsRoleTheDrainIsAnOrdinaryOne(t *testing.T) {
 }
 
 // stall starts a replacement that cannot be scheduled, for a notice that can be called off.
-func stall(t *testing.T, options lab.Options) (l *lab.Lab, node *lab.Node, maintenance string) {
-	l, node = start(t, options, lab.NodeSpec{Spot: true})
+func stall(t *testing.T) (l *lab.Lab, node *lab.Node, maintenance string) {
+	l, node = start(t, lab.Options{}, lab.NodeSpec{Spot: true})
 	l.AllowReplacing()
 	l.Run(kube.Workload{Name: "web", On: node.Name, MinAvailable: "1", Stop: quick, Grace: 2 * time.Second, Annotations: optIn, EditPod: func(p *corev1.PodTemplateSpec) {
 		p.Spec.NodeSelector[corev1.LabelHostname] = node.Name
@@ -173,7 +173,7 @@ func stall(t *testing.T, options lab.Options) (l *lab.Lab, node *lab.Node, maint
 }
 
 func TestOrdinaryRulesTakeOverAtTheLastCallEvenAfterACrash(t *testing.T) {
-	l, node, _ := stall(t, lab.Options{})
+	l, node, _ := stall(t)
 	l.Function.Kill()
 
 	lastCall := l.Cloud.InterruptSpot(node.ID, cloud.SpotTerminate, 22*time.Second).Add(-12 * time.Second)
@@ -204,7 +204,7 @@ func TestCancelledNoticeLeavesNoStrayPod(t *testing.T) {
 		}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l, node, maintenance := stall(t, lab.Options{})
+			l, node, maintenance := stall(t)
 			if err := c.meanwhile(t, l); err != nil {
 				t.Fatal(err)
 			}
@@ -243,7 +243,7 @@ func TestDetachedPodGoesWithItsDeployment(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l, _, _ := stall(t, lab.Options{})
+			l, _, _ := stall(t)
 			if err := change(t, l); err != nil {
 				t.Fatal(err)
 			}
@@ -253,7 +253,7 @@ func TestDetachedPodGoesWithItsDeployment(t *testing.T) {
 }
 
 func TestKubectlDrainsADetachedPod(t *testing.T) {
-	l, node, _ := stall(t, lab.Options{})
+	l, node, _ := stall(t)
 	unblock(t, l, "web")
 
 	drain := exec.CommandContext(t.Context(), lab.Program("kubectl"), "--kubeconfig="+l.Kubeconfig("admin"), "drain", node.Name, "--timeout=1m")

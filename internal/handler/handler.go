@@ -209,12 +209,13 @@ func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(clu
 // handOver gives a hook its full timeout, and starts the next invocation unless the sweep is to carry on.
 func (h *Handler) handOver(ctx context.Context, result *report.Result, hooks *hook.Keeper) (err error) {
 	var resuming sync.WaitGroup
-	if result.Resume != nil {
+	switch {
+	case result.Resume != nil:
 		result.Reason += "; a new invocation carries on"
 		resuming.Go(func() { err = h.resume(ctx, *result.Resume) })
-	} else if result.Watched {
+	case result.Watched:
 		result.Reason += "; the watcher carries on"
-	} else {
+	default:
 		result.Reason += "; the sweep will look again"
 	}
 	beat, cancel := context.WithTimeout(ctx, 5*time.Second)

@@ -19,7 +19,7 @@ func TestPromisesHoldAmidFaults(t *testing.T) {
 			scenarios[i].leeway = leewayStep
 		}
 	}
-	err := runner{gap: 3 * time.Second}.runAll(t.Context(), scenarios, func(o outcome) {
+	err := (&runner{gap: 3 * time.Second}).runAll(t.Context(), scenarios, func(o outcome) {
 		if o.void() {
 			t.Log(o)
 			return

@@ -80,7 +80,7 @@ func (n *neighbour) install(ctx context.Context, w *world) (err error) {
 			for _, a := range w.actors {
 				for _, a := range a.withTwin() {
 					// A pod's name and labels have the instance's ID, as has a Node's provider ID.
-					if slices.Contains(a.part.neighbours, n) && bytes.Contains(r.Object.Raw, []byte(a.ID)) {
+					if slices.Contains(a.neighbours, n) && bytes.Contains(r.Object.Raw, []byte(a.ID)) {
 						w.note("requests that met a webhook")
 						return n.handle(ctx, a, r)
 					}

@@ -75,7 +75,7 @@ type runner struct {
 
 // runAll calls report with each outcome as it comes, one at a time. A scenario
 // whose run was void comes again, until it has passed or failed.
-func (r runner) runAll(ctx context.Context, scenarios []scenario, report func(outcome)) error {
+func (r *runner) runAll(ctx context.Context, scenarios []scenario, report func(outcome)) error {
 	shared, err := lab.StartControlPlane(ctx)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (r runner) runAll(ctx context.Context, scenarios []scenario, report func(ou
 	return context.Cause(ctx)
 }
 
-func (r runner) overlap(ctx context.Context, shared *kube.ControlPlane, scenarios []scenario, report func(outcome)) {
+func (r *runner) overlap(ctx context.Context, shared *kube.ControlPlane, scenarios []scenario, report func(outcome)) {
 	var reporting sync.Mutex
 	var playing sync.WaitGroup
 	for _, s := range scenarios {
@@ -122,7 +122,7 @@ func (r runner) overlap(ctx context.Context, shared *kube.ControlPlane, scenario
 
 // run calls begin when the scenario is set up. One that restarts the API server
 // has a control plane to itself.
-func (r runner) run(ctx context.Context, plane *kube.ControlPlane, o *outcome, begin func()) (err error) {
+func (r *runner) run(ctx context.Context, plane *kube.ControlPlane, o *outcome, begin func()) (err error) {
 	if o.restart {
 		if plane, err = lab.StartControlPlane(ctx); err != nil {
 			return err

@@ -96,7 +96,7 @@ func (w *world) cues(ctx context.Context) (cues []cue) {
 		if a.twin != nil {
 			cues = append(cues, cue{a.at, func() { drainByHand(ctx, a.twin) }})
 		}
-		for _, n := range a.part.neighbours {
+		for _, n := range a.neighbours {
 			for _, a := range a.withTwin() {
 				if n.act != nil {
 					cues = append(cues, cue{a.at + 4*time.Second, func() { w.note("deeds of people"); n.act(ctx, a) }})
@@ -220,7 +220,7 @@ func (w *world) log() (text []byte) {
 		text = fmt.Appendf(text, "at %.1f s for %.1f s: %s\n", s.at.Seconds(), s.length.Seconds(), s.fault.name)
 	}
 	for _, a := range w.actors {
-		text = fmt.Appendf(text, "at %.1f s: %s with %s and %q\n", a.at.Seconds(), a, a.workloads, namesOf(a.part.neighbours))
+		text = fmt.Appendf(text, "at %.1f s: %s with %s and %q\n", a.at.Seconds(), a, a.workloads, namesOf(a.neighbours))
 		for _, a := range a.withTwin() {
 			for _, pod := range a.Pods() {
 				text = fmt.Appendf(text, "    %s: started %s, told %s, exited %s, %s\n", pod.Name, w.clock(pod.Started), w.clock(pod.Told), w.clock(pod.Exited), pod.Fate)
