@@ -32,6 +32,8 @@ mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
 mount --make-rshared /
 
 containerd --config containerd.toml &
-ctr --connect-timeout 2m --namespace k8s.io images import "$IMAGE"
+# The socket exists a moment before it takes connections, and ctr does not retry a refusal.
+until ctr --connect-timeout 2m version >/dev/null; do kill -0 $!; sleep 0.1; done
+ctr --namespace k8s.io images import "$IMAGE"
 kubelet --config kubelet.yaml "$@" &
 wait $!
