@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,13 +20,23 @@ const irish = queueMode + "awsRegion: eu-west-1\ntaintNode: true\n"
 
 // account is the state behind testdata/fakes.sh. Its clusters are all in eu-west-1.
 type account struct {
-	t   *testing.T
-	dir string
+	t        *testing.T
+	dir      string
+	defaults []string
 }
 
 func newAccount(t *testing.T) account {
 	t.Parallel()
-	a := account{t, t.TempDir()}
+	a := account{t: t, dir: t.TempDir()}
+	template, err := stack.Read("../../template.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, parameter := range template.Parameters {
+		if parameter.Default != nil {
+			a.defaults = append(a.defaults, "DEFAULT_"+name+"="+*parameter.Default)
+		}
+	}
 	if err := os.Mkdir(filepath.Join(a.dir, "eu-west-1"), 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +46,7 @@ func newAccount(t *testing.T) account {
 // sh runs a script as "sh deploy.sh STEP" would.
 func (a account) sh(script, step string, environ ...string) error {
 	cmd := exec.Command("sh", append([]string{"-c", sample(a.t, "fakes.sh") + script, "deploy.sh"}, strings.Fields(step)...)...)
-	cmd.Dir, cmd.Env = a.dir, append([]string{"PATH=" + os.Getenv("PATH")}, environ...)
+	cmd.Dir, cmd.Env = a.dir, slices.Concat([]string{"PATH=" + os.Getenv("PATH")}, a.defaults, environ)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
@@ -102,6 +113,32 @@ func TestClustersAreAddedAndCutOverOneByOne(t *testing.T) {
 
 	a.do(irish, "roll-back", "CLUSTER=prod-a", elsewhere)
 	a.want("prod-a.tag=true")
+}
+
+func TestSecondClusterInheritsNoSettingThatWouldLeaveItUndrained(t *testing.T) {
+	const imds = "awsRegion: eu-west-1\n"
+	for name, first := range map[string]string{
+		"CordonOnly":      irish + "cordonOnly: true",
+		"ManagedTag":      irish + "managedTag: other",
+		"DeleteLocalData": irish + "deleteLocalData: false",
+		"SpotAction":      imds + "enableSpotInterruptionDraining: false",
+		"TerminateAction": imds + "enableASGLifecycleDraining: false",
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newAccount(t)
+			a.do(first, "dry-run", "CLUSTER=a")
+			script, _ := run(t, irish)
+
+			if err := a.sh(script, "dry-run", "CLUSTER=b"); err == nil || !strings.Contains(err.Error(), "other values of: "+name+".") {
+				t.Errorf("got %v", err)
+			}
+
+			a.want("lastcall/ClusterNames=a b.tag=")
+			a.do(first, "dry-run", "CLUSTER=c")
+			a.do(irish, "dry-run", "CLUSTER=b", "KEEP_SETTINGS=true")
+			a.want("lastcall/ClusterNames=a,c,b")
+		})
+	}
 }
 
 func TestStackForAllClustersStaysSo(t *testing.T) {

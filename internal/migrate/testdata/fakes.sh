@@ -1,5 +1,6 @@
 # aws and sam for the script's tests. The working directory is the account: a
 # stack's parameters are the files REGION/STACK/NAME, and a cluster's tag is REGION/CLUSTER.tag.
+# A parameter with no file has the value of the variable DEFAULT_NAME.
 option() {
   wanted=$1 && shift
   while [ "$1" != "$wanted" ]; do shift; done
@@ -23,7 +24,7 @@ aws() (
       [ -d "$region/$stack" ] || { echo "Stack with id $stack does not exist" >&2; exit 254; }
       case $name in
         Webhook*) echo '****' ;;
-        *) sed "s/^'//; s/'\$//" "$region/$stack/$name" 2>/dev/null || echo default ;;
+        *) sed "s/^'//; s/'\$//" "$region/$stack/$name" 2>/dev/null || printenv "DEFAULT_$name" ;;
       esac ;;
     describe-auto-scaling-groups) echo 'spot workers' ;;
     describe-instances) ;;
