@@ -66,6 +66,10 @@ func (c *carrier) start(ctx context.Context, r verify.Request) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.free[r.Instance.ID], c.running, c.results = time.Now().Add(retryAfter), c.running-1, append(c.results, results...)
+		// A dry run leaves no record to show that its warning has been seen to.
+		if r.Command == notice.Adopt && len(results) == 1 && results[0].Outcome == report.Planned {
+			c.free[r.Instance.ID] = time.Time{}
+		}
 	})
 }
 
