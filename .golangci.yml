@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [extra, real]
+  build-tags: [extra, large, real]
 linters:
   default: standard
   enable:

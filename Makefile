@@ -5,7 +5,7 @@ export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 
 .DEFAULT_GOAL := build
-.PHONY: help build test test-race lint FORCE
+.PHONY: help build test test-storm test-race lint FORCE
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
@@ -18,6 +18,9 @@ build: $(LAB_PROGRAMS) ## Build the function, the shim, the command and the lab'
 
 test: build ## Run every test
 	go test -parallel 24 ./...
+
+test-storm: build ## Run the storms at full size, one at a time, on an idle machine
+	go test -tags large -count 1 -parallel 1 -timeout 30m -v -run '^TestLarge' ./internal/e2e
 
 # The detector writes each process's reports to a file, so a race in the function
 # fails the run even if no test notices.
