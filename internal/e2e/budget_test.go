@@ -150,7 +150,7 @@ func addBudget(t *testing.T, l *lab.Lab, name string, selects map[string]string)
 }
 
 func TestPodThatIsPutBackIsEvictedAgainOnlyAtItsLastCall(t *testing.T) {
-	l, node := start(t, lab.Options{}, lab.NodeSpec{Spot: true})
+	l, node := start(t, lab.Options{Parameters: parameters{"ReplaceFirst": "false"}}, lab.NodeSpec{Spot: true})
 	l.Run(
 		kube.Workload{Name: "pinned", Stop: quick, Grace: 2 * time.Second, EditPod: func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = node.Name }},
 		kube.Workload{Name: "tolerant", Stop: quick, Grace: 2 * time.Second, EditPod: func(p *corev1.PodTemplateSpec) {

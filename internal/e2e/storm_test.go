@@ -52,7 +52,7 @@ func TestSweepFindsALostSpotWarning(t *testing.T) {
 }
 
 func TestOneWatcherCarriesTheWaitingDrainsWithNoSweep(t *testing.T) {
-	l, first := start(t, lab.Options{Parameters: parameters{"ParkAfter": "2s"}}, lab.NodeSpec{})
+	l, first := start(t, lab.Options{Parameters: parameters{"ParkAfter": "2s"}, Transition: lingering}, lab.NodeSpec{})
 	l.AddGroup("short", cloud.Hook{Name: "lastcall", Heartbeat: time.Minute})
 	nodes := slices.Concat([]*lab.Node{first}, l.AddNodes(4, lab.NodeSpec{Group: "workers"}), l.AddNodes(2, lab.NodeSpec{Group: "short"}))
 	blockEach(l, nodes)
