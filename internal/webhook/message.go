@@ -19,7 +19,7 @@ type Message struct {
 	InterruptionEvent
 	NodeMetadata
 
-	// Stage is "announced", "started", "finished" or "undone".
+	// Stage is "announced", "started", "blocked", "finished" or "undone".
 	Stage                           string
 	Cluster, Outcome, Reason        string
 	Evicted, Overridden, LeftBehind int
