@@ -27,6 +27,7 @@ const (
 
 const (
 	replaceRole = "lastcall-replace-first"
+	applyRBAC   = "kubectl apply -f functions/drainer/rbac.yaml"
 	// reviewCalls in flight to one cluster.
 	reviewCalls = 8
 )
@@ -130,7 +131,7 @@ func (s Stack) judgeConnection(c connection) (access string, findings []Finding)
 	case c.err == nil, apierrors.IsForbidden(c.err):
 		access, f.Rule = restricted, "rbac"
 		f.Problem = "The role is signed in, but RBAC would answer 403 to: " + strings.Join(c.lacking, ", ") + "."
-		f.Fix, f.Command = "Apply the roles of this version in that cluster.", "kubectl apply -f functions/drainer/rbac.yaml"
+		f.Fix, f.Command = "Apply the roles of this version in that cluster.", applyRBAC
 		if c.err != nil || len(c.lacking) == len(drainRights) {
 			f.Problem = "The role is signed in, but RBAC gives it none of its rights (403)."
 			f.Fix += " If they are there, the access entry or aws-auth does not put the role in the group lastcall."

@@ -69,7 +69,7 @@ func (r *run) inspectConfinement(ctx context.Context, client *cluster.Client) {
 		Problem: "The function may patch pods in every namespace, and no admission policy keeps it from changing their images.",
 		Fix: "Apply the rbac.yaml of this version, and see that the function's role is in the group lastcall. " +
 			"Before Kubernetes 1.30, delete the ClusterRoleBinding " + replaceRole + " instead.",
-		Command: "kubectl apply -f functions/drainer/rbac.yaml",
+		Command: applyRBAC,
 	}
 	switch {
 	case errors.Is(err, errAccepted):
@@ -107,7 +107,7 @@ func (r *run) inspectLaterRights(ctx context.Context, client *cluster.Client) {
 		r.add(client.Name, Finding{
 			Severity: Warning, Rule: "old-rbac", Subject: "cluster " + client.Name,
 			Problem: "Its roles are those of an earlier release. Drains work as they did, but the function may not, in every namespace: " + strings.Join(lacking, ", ") + "." + cost,
-			Fix:     "Apply the roles of this version in that cluster.", Command: "kubectl apply -f functions/drainer/rbac.yaml",
+			Fix:     "Apply the roles of this version in that cluster.", Command: applyRBAC,
 		})
 	}
 }

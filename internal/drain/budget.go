@@ -127,7 +127,7 @@ func otherNodesAllow(pod *corev1.Pod, peers []*corev1.Pod, listed time.Time) (fr
 	nodes := []string{pod.Spec.NodeName}
 	for _, p := range peers {
 		switch {
-		case p.Spec.NodeName == "" || p.Spec.NodeName == pod.Spec.NodeName || isFinished(p):
+		case p.Spec.NodeName == "" || p.Spec.NodeName == pod.Spec.NodeName || IsFinished(p):
 		case !isTerminating(p):
 			nodes = append(nodes, p.Spec.NodeName)
 		case listed.Before(p.DeletionTimestamp.Add(stuckAfter)):

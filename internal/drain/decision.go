@@ -158,7 +158,7 @@ func (s Schedule) decide(p *podState, others peers, now time.Time) decision {
 func (s Schedule) forTerminating(pod *corev1.Pod, now time.Time) decision {
 	giveUp := s.GiveUp(pod)
 	switch {
-	case isFinished(pod) && (len(pod.Finalizers) > 0 || Reached(giveUp, now) || !needsRemoval(pod)):
+	case IsFinished(pod) && (len(pod.Finalizers) > 0 || Reached(giveUp, now) || !needsRemoval(pod)):
 		return decision{action: done} // Its containers have stopped.
 	case Reached(giveUp, now) && !s.Silent.IsZero():
 		return decision{action: done, why: "the kubelet is not reporting"}

@@ -362,9 +362,7 @@ func (e *Evictor) Close(patience time.Duration) Tally {
 			e.noteIfKilled(p)
 			continue
 		}
-		e.note(p, fate, d.why)
-		e.tally.LeftBehind++
-		e.tally.Add(Workload{Name: WorkloadName(p.pod), LeftBehind: 1})
+		e.tally.LeaveBehind(p.pod, fate, d.why)
 	}
 	return e.tally
 }

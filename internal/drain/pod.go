@@ -19,9 +19,17 @@ func Name(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
 
 // IsReady reports whether the pod serves, and so counts towards its budget.
 func IsReady(pod *corev1.Pod) bool {
-	return !isTerminating(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	return !isTerminating(pod) && Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
+}
+
+// Condition is zero if the pod has none of that type.
+func Condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == kind {
+			return c
+		}
+	}
+	return corev1.PodCondition{}
 }
 
 // HasLocalData reports whether the pod has data that ends with it.
@@ -67,7 +75,8 @@ func ToleratesCordon(pod *corev1.Pod) bool {
 
 func isTerminating(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
 
-func isFinished(pod *corev1.Pod) bool {
+// IsFinished reports whether the pod is in a final phase.
+func IsFinished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 

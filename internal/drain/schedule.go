@@ -87,7 +87,7 @@ func (s Schedule) Stays(pod *corev1.Pod) (why string, loss bool) {
 		return "it belongs to a DaemonSet", false
 	case isTerminating(pod):
 		return "", false
-	case isFinished(pod):
+	case IsFinished(pod):
 		return "it has finished", false
 	case HasLocalData(pod) && !s.DeleteLocalData:
 		return "it has local data, and DeleteLocalData is false", true

@@ -72,6 +72,13 @@ func WorkloadName(pod *corev1.Pod) string {
 	return pod.Namespace + "/" + owner.Kind + "/" + owner.Name
 }
 
+// LeaveBehind counts and notes a pod that is still on the node.
+func (t *Tally) LeaveBehind(pod *corev1.Pod, fate Fate, reason string) {
+	t.LeftBehind++
+	t.Add(Workload{Name: WorkloadName(pod), LeftBehind: 1})
+	t.Notes = append(t.Notes, Note{Pod: Name(pod), Fate: fate, Reason: reason})
+}
+
 // Add counts in a workload's share.
 func (t *Tally) Add(w Workload) {
 	i, found := slices.BinarySearchFunc(t.Workloads, w.Name, func(known Workload, name string) int { return cmp.Compare(known.Name, name) })

@@ -59,9 +59,7 @@ func TestWorkloadsKeepAReadyReplicaByDefault(t *testing.T) {
 	}
 	for _, w := range workloads {
 		wantNoGap(t, l, w.Name, 1)
-		if w.Kind != kube.StatefulSet {
-			awaitWhole(t, l, w.Name, max(w.Replicas, 1))
-		}
+		awaitWhole(t, l, w.Name, max(w.Replicas, 1))
 	}
 	if one := l.Pods("one"); one[0].Told.Sub(one[1].Ready) < time.Second {
 		t.Errorf("the old pod was told before the new one could get traffic: %+v", one)

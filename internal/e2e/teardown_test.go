@@ -35,8 +35,7 @@ func wantOneAtATime(t *testing.T, pods []kube.Pod, notBefore time.Time) {
 // wantParked waits for the first answer about the node, which must leave it to the sweep.
 func wantParked(t *testing.T, l *lab.Lab, node *lab.Node) {
 	t.Helper()
-	l.Await("an answer", func() bool { return len(results(l, node)) > 0 })
-	if r := results(l, node)[0]; r.Outcome != report.Parked {
+	if r := awaitAnswer(l, node); r.Outcome != report.Parked {
 		t.Fatalf("the drain was not parked: %+v", r)
 	}
 }

@@ -39,6 +39,11 @@ type Group struct {
 	Members map[string]Member
 }
 
+// Supplies reports whether the group can give the cluster nodes.
+func (g Group) Supplies(cluster string) bool {
+	return g.FoundIn(cluster).Cluster == cluster && !g.Deleting
+}
+
 // Launching reports whether the group has, or is about to launch, an instance that has not joined its cluster.
 func (g Group) Launching(joined map[string]bool) bool {
 	weight := 0

@@ -51,10 +51,10 @@ func (r *Replacer) Outage(ctx context.Context, pod *corev1.Pod, drained <-chan s
 			overdue = true
 		case <-ctx.Done():
 		}
-		if now := time.Now(); o.Ongoing {
-			o.Down, last = o.Down+now.Sub(last), now
-		} else {
-			last = now
+		now := time.Now()
+		if o.Ongoing {
+			o.Down += now.Sub(last)
 		}
+		last = now
 	}
 }

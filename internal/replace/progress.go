@@ -82,7 +82,7 @@ func (s *snapshot) bounded(r drain.Replacement, since time.Time, limit time.Dura
 // pods go in order, so that two never count on the same successor.
 func (s *snapshot) serving() (n int) {
 	for _, p := range s.siblings {
-		ready := condition(p, corev1.PodReady)
+		ready := drain.Condition(p, corev1.PodReady)
 		switch at := detachedAt(s.pod); {
 		case p.DeletionTimestamp != nil, s.cameBack(p):
 		case isDetached(p):
@@ -160,7 +160,7 @@ func (s *snapshot) obstacle() (why string, stuck bool, limit time.Duration) {
 		return "its replacement was put on this same node", true, blockedPatience
 	}
 	for _, p := range s.siblings {
-		if message := condition(p, corev1.PodScheduled).Message; s.unplaced(p) && message != "" {
+		if message := drain.Condition(p, corev1.PodScheduled).Message; s.unplaced(p) && message != "" {
 			message, _, _ = strings.Cut(message, " preemption:")
 			if limit = patience; blocksSuccessor(s.pod, message) {
 				limit = blockedPatience
@@ -199,13 +199,4 @@ func (s *snapshot) minReady() time.Duration {
 		return 0
 	}
 	return time.Duration(s.deployment.Spec.MinReadySeconds) * time.Second
-}
-
-func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
-	for _, c := range pod.Status.Conditions {
-		if c.Type == kind {
-			return c
-		}
-	}
-	return corev1.PodCondition{}
 }

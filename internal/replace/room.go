@@ -45,7 +45,7 @@ func CapacityOf(list func(context.Context) ([]fleet.Group, error), cluster strin
 			joined[kubenode.InstanceOf(n)] = true
 		}
 		for _, g := range groups {
-			if g.FoundIn(cluster).Cluster == cluster && !g.Deleting {
+			if g.Supplies(cluster) {
 				coming, scalable = coming || g.Launching(joined), scalable || g.Scalable()
 			}
 		}
@@ -139,7 +139,7 @@ func (r *Replacer) hasRoom(ctx context.Context, pod *corev1.Pod, nodes []*corev1
 			}
 			m.used[node.Name] = corev1.ResourceList{}
 			for _, p := range pods {
-				if p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed {
+				if !drain.IsFinished(p) {
 					add(m.used[node.Name], needsOf(p))
 				}
 			}

@@ -88,7 +88,7 @@ func (s *snapshot) stays(p *corev1.Pod) bool {
 
 // takesTraffic is later than Ready.
 func (s *snapshot) takesTraffic(p *corev1.Pod) bool {
-	since := condition(p, corev1.PodReady).LastTransitionTime.Time
+	since := drain.Condition(p, corev1.PodReady).LastTransitionTime.Time
 	// The condition's time has whole seconds, so the watch's is preferred.
 	from := drain.Latest(drain.Earliest(s.seenReady[p.UID], since.Add(time.Second)).Add(trafficLag), since.Add(s.minReady()))
 	if drain.IsReady(p) {
@@ -136,7 +136,7 @@ func (s *snapshot) successorComing() bool {
 		case p.DeletionTimestamp != nil:
 			return s.now.Before(p.DeletionTimestamp.Add(successorLag))
 		case s.stays(p):
-			return drain.IsReady(p) || p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded && p.CreationTimestamp.After(s.Began.Add(-s.patience))
+			return drain.IsReady(p) || !drain.IsFinished(p) && p.CreationTimestamp.After(s.Began.Add(-s.patience))
 		}
 		return drain.IsReady(p) && (p.Spec.NodeName == s.pod.Spec.NodeName || s.leaving[p.Spec.NodeName].ours)
 	}) {

@@ -131,10 +131,5 @@ func hasNewPods(ctx context.Context, client *cluster.Client, node *corev1.Node, 
 }
 
 func boundAt(pod *corev1.Pod) time.Time {
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled {
-			return drain.Latest(c.LastTransitionTime.Time, pod.CreationTimestamp.Time)
-		}
-	}
-	return pod.CreationTimestamp.Time
+	return drain.Latest(drain.Condition(pod, corev1.PodScheduled).LastTransitionTime.Time, pod.CreationTimestamp.Time)
 }

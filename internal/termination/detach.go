@@ -59,7 +59,7 @@ func (r *run) untilDetached(ctx context.Context, node string, e *eviction) error
 // looked up is waited for, which errs on the safe side.
 func (r *run) stayingVolumes(ctx context.Context, pods []*corev1.Pod) (names []string) {
 	for _, pod := range pods {
-		if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		if drain.IsFinished(pod) {
 			continue
 		}
 		for _, volume := range pod.Spec.Volumes {

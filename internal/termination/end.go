@@ -112,9 +112,7 @@ func (r *run) undrained(ctx context.Context, s Snapshot) (tally drain.Tally) {
 	})
 	for _, pod := range pods {
 		if r.mustLeave(pod) {
-			tally.LeftBehind++
-			tally.Add(drain.Workload{Name: drain.WorkloadName(pod), LeftBehind: 1})
-			tally.Notes = append(tally.Notes, drain.Note{Pod: drain.Name(pod), Fate: drain.NotEvicted, Reason: "the action for the notice is " + s.Verdict.Action.String()})
+			tally.LeaveBehind(pod, drain.NotEvicted, "the action for the notice is "+s.Verdict.Action.String())
 		}
 	}
 	return tally

@@ -151,7 +151,7 @@ const markPatience, shortOfTime = 2 * time.Second, 10 * time.Minute
 
 // mark waits for the cordon, the taints and the record to be on the node.
 func (r *run) mark(ctx context.Context, s Snapshot) Progress {
-	if s.Marked || r.unmarked && s.evicts() || r.eviction != nil && s.evicts() {
+	if s.Marked || s.evicts() && (r.unmarked || r.eviction != nil) {
 		return done
 	}
 	p := Progress{Reason: "the node to be marked"}

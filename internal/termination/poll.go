@@ -192,7 +192,7 @@ func (r *run) isTeardown(ctx context.Context, client *cluster.Client, s Snapshot
 	}
 	groups, err := r.deps.Fleet.RecentGroups(ctx)
 	return !slices.ContainsFunc(groups, func(g fleet.Group) bool {
-		return g.FoundIn(r.instance.Cluster).Cluster == r.instance.Cluster && !g.Deleting && capacity(g, nodes) < g.Desired
+		return g.Supplies(r.instance.Cluster) && capacity(g, nodes) < g.Desired
 	}), err
 }
 
