@@ -15,20 +15,25 @@ const (
 	LeaseTerm = 30 * time.Second
 	// ParkTerm covers the next two sweeps, since one may be lost.
 	ParkTerm = 150 * time.Second
+	// challengeTerm is how long a holder gets to show that it is alive.
+	challengeTerm = 4 * time.Second
 )
 
 // Lease says which run has the drain. An event that brings news takes it at once, since
-// its holder may be dead. The one that had it then stops.
+// its holder may be dead. The one that had it then stops. An event with no news
+// challenges a carried lease instead, so that a storm's drains stay together.
 type Lease struct {
 	Owner string    `json:"owner"`
 	Until time.Time `json:"until"`
 	// Invocation sorts by when that began.
 	Invocation string `json:"invocation,omitempty"`
 	// Carried means that the invocation has many drains, and Watcher that it is a watcher.
-	// Leads means that it would adopt the other spot warnings of a storm.
+	// Leads means that it would adopt the other drains of a storm.
 	Carried bool `json:"carried,omitempty"`
 	Watcher bool `json:"watcher,omitempty"`
 	Leads   bool `json:"leads,omitempty"`
+	// Challenged means that another waits to take the drain unless the lease is renewed.
+	Challenged bool `json:"challenged,omitempty"`
 	// Offered is since when the holder has been ready to give the drain to a watcher.
 	Offered time.Time `json:"offered,omitzero"`
 	// Parked means that nobody has the drain, and the sweep will come for it.
@@ -48,6 +53,11 @@ func (l Lease) Live(now time.Time) bool { return l.Valid(now) && !l.Parked }
 // KeptFrom reports whether a watcher leaves the drain where it is. The newest watcher takes the others'.
 func (l Lease) KeptFrom(watcher string, now time.Time) bool {
 	return l.Live(now) && l.Offered.IsZero() && (!l.Watcher || l.Invocation >= watcher)
+}
+
+// Challenge makes the lease end soon, unless its holder renews it.
+func (l *Lease) Challenge(now time.Time) {
+	l.Challenged, l.Until = true, drain.Earliest(l.Until, now.Add(challengeTerm).UTC().Truncate(time.Millisecond))
 }
 
 // Renewed is the lease in owner's hands, and when to renew it next. A slot that has

@@ -160,6 +160,46 @@ func TestLapsedLeaseIsTakenOverWithItsDeadline(t *testing.T) {
 	})
 }
 
+func TestLateEventLeavesTheDrainToACarrierThatAnswers(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, f *fixture) {
+		warning := notice.Interruption(instanceID, "terminate", f.start)
+		carrier := f.invoke(lambdaTimeout, notice.Adopt, warning)
+		f.advanceTo(time.Second)
+
+		f.invoke(lambdaTimeout, "", warning).want(report.HandedOver, time.Second)
+
+		if lease := f.record().Lease; lease.Invocation != carrier.id || lease.Challenged || !lease.Until.Equal(f.start.Add(31*time.Second)) {
+			t.Errorf("the lease is %+v", lease)
+		}
+		wantPods(t, carrier.want(report.Forced, 81*time.Second), 1, 1, 0)
+	})
+}
+
+func TestLateEventTakesTheDrainFromACarrierThatIsDead(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, f *fixture) {
+		warning := notice.Interruption(instanceID, "terminate", f.start)
+		carrier := f.invoke(8*time.Second, notice.Adopt, warning)
+		f.advanceTo(5 * time.Second)
+		asKilled := memapi.Get(f.api, f.node)
+		carrier.want(report.HandedOver, 6*time.Second)
+		f.api.Put(asKilled)
+
+		event := f.invoke(lambdaTimeout, "", warning)
+
+		f.advanceTo(10*time.Second - time.Millisecond)
+		if lease := f.record().Lease; lease.Invocation != carrier.id {
+			t.Errorf("before the challenge has run out, the lease is %+v", lease)
+		}
+		f.advanceTo(10 * time.Second)
+		if lease := f.record().Lease; lease.Invocation != event.id || lease.Carried {
+			t.Errorf("the lease is %+v", lease)
+		}
+		if result := event.want(report.Forced, 81*time.Second); result.Pods.Overridden != 1 {
+			t.Errorf("the result is %+v", result)
+		}
+	})
+}
+
 func TestEarlierDeadlineTakesTheDrainFromALiveLease(t *testing.T) {
 	inBubble(t, neverParks, func(t *testing.T, f *fixture) {
 		first := f.invoke(lambdaTimeout, "", f.scaleIn(time.Hour))

@@ -33,6 +33,8 @@ type Snapshot struct {
 	CalledOff bool
 	// Taken means that another invocation has the drain, or has called it off.
 	Taken bool
+	// Standby means that another invocation has it, but may be dead.
+	Standby bool
 	// Absent is why there is no node to drain, once that is certain.
 	Absent error
 	// GoalSince is when this invocation learnt of the verdict's goal.

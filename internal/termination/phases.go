@@ -25,6 +25,7 @@ type phase func(*run, context.Context, Snapshot) Progress
 var phases = []phase{
 	(*run).launchReplacement,
 	(*run).findNode,
+	(*run).awaitHolder,
 	(*run).awaitWindow,
 	(*run).awaitCapacity,
 	(*run).awaitSlot,
@@ -71,6 +72,22 @@ func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 		r.calls.wake()
 	}
 	return Progress{Reason: "the cluster to answer"}
+}
+
+// awaitHolder challenges the invocation that carries the drain. If that answers, this one yields.
+func (r *run) awaitHolder(_ context.Context, s Snapshot) Progress {
+	if !s.Standby {
+		return done
+	}
+	if holder, now := s.Record.Lease.Owner, time.Now(); !r.store.challenged {
+		r.store.challenged = true
+		r.edit(func(rec *record.Record) {
+			if rec.Lease.Owner == holder && rec.Lease.Live(now) {
+				rec.Lease.Challenge(now)
+			}
+		})
+	}
+	return Progress{Reason: "the invocation that has the drain to answer", Due: s.Record.Lease.Until}
 }
 
 // awaitWindow keeps an optional drain from beginning while it is paused or postponed, for as long as its date allows.

@@ -40,6 +40,8 @@ type store struct {
 
 	// leased means that the lease has been ours, and closing that it is renewed no more.
 	leased, closing bool
+	// challenged means that this run has challenged another's lease.
+	challenged bool
 	// disowned means that the instance is no longer ours, so that no notice counts.
 	disowned bool
 	// unrecorded means that the node lacks the record, so that the copy here counts.
@@ -62,16 +64,23 @@ func (st *store) polite() bool { return st.command != "" && st.command != notice
 
 func (st *store) hasLease() bool { return st.leased && !st.unrecorded }
 
-// leavesAlone reports whether another's lease stands, given the goal with our notices in it.
-func (st *store) leavesAlone(lease record.Lease, goal record.Goal, now time.Time) bool {
+// defersTo says whether another's lease stands, or may, given the goal with our notices in it.
+func (st *store) defersTo(lease record.Lease, goal record.Goal, now time.Time) (stands, inDoubt bool) {
 	switch {
-	case !goal.IsWork():
-		return false
+	case st.leased:
+		return true, false
+	case !goal.IsWork() || !lease.Live(now):
+		return false, false
 	case st.command == notice.Watch:
-		return lease.KeptFrom(st.invocation, now)
+		return lease.KeptFrom(st.invocation, now), false
+	case st.polite():
+		return true, false
+	case !lease.Carried || st.command != "" || goal != st.record.Decide(st.node, st.settings, now).Goal():
+		return false, false
 	}
-	// A late event that brings no news would only split a storm's drains up again.
-	return lease.Live(now) && (st.polite() || lease.Carried && st.command == "" && goal == st.record.Decide(st.node, st.settings, now).Goal())
+	// Lambda will not bring this event again, so the holder must show that it lives.
+	answered := st.challenged && !lease.Challenged
+	return answered, !answered
 }
 
 // nextWrite is when a write that brings no change of ours may be due. Those are spaced,
@@ -129,10 +138,14 @@ func (st *store) snapshot(now time.Time) Snapshot {
 		r.Notices = nil
 	}
 	r.Group, r.By = st.group, st.function
-	another := r.Lease.Owner != st.owner && (r.Lease.Owner != "" || !st.writing)
-	s := Snapshot{Node: st.node, Taken: another && (st.leased || st.leavesAlone(r.Lease, r.Decide(st.node, st.settings, now).Goal(), now))}
 	for _, change := range st.edits {
 		change(&r)
+	}
+	s := Snapshot{Node: st.node}
+	if owner := st.record.Lease.Owner; owner != st.owner && (owner != "" || !st.writing) {
+		lease := st.record.Lease
+		lease.Challenged = r.Lease.Challenged
+		s.Taken, s.Standby = st.defersTo(lease, r.Decide(st.node, st.settings, now).Goal(), now)
 	}
 
 	believed := r
@@ -142,8 +155,8 @@ func (st *store) snapshot(now time.Time) Snapshot {
 	v := believed.Decide(st.node, st.settings, now)
 	v.Terms.Silent = drain.Earliest(v.Terms.Silent, st.missing)
 	s.Verdict, s.Unfinished = v, r.Unfinished(v)
-	s.CalledOff = !s.Taken && v.Action < config.Evict && !v.Off && (!r.Began.IsZero() || r.Version == 0 && !r.Marks.IsZero())
-	if s.Unfinished && !s.Taken && !st.closing && st.node.Name != "" {
+	s.CalledOff = !s.Taken && !s.Standby && v.Action < config.Evict && !v.Off && (!r.Began.IsZero() || r.Version == 0 && !r.Marks.IsZero())
+	if s.Unfinished && !s.Taken && !s.Standby && !st.closing && st.node.Name != "" {
 		slot := r.Lease.Slot && !st.record.Lease.Slot // One that an edit has just taken has not lapsed.
 		r.Lease, s.Renew = r.Lease.Renewed(st.owner, now)
 		r.Lease.Slot, r.Lease.Invocation, r.Lease.Offered, r.Lease.Leads = r.Lease.Slot || slot, st.invocation, st.offered, st.leads

@@ -47,7 +47,9 @@ func (r *run) save(ctx context.Context) bool {
 	if r.node == nil && s.Unfinished && !st.closing && (s.Marked || r.unmarked) {
 		r.watchNode(ctx, s.Node.Name)
 	}
-	if s.Saved || s.Marked && (st.closing || now.Sub(st.written) < rewriteAfter && st.record.Lease.Offered.Equal(s.Record.Lease.Offered)) {
+	stored, wanted := st.record.Lease, s.Record.Lease
+	awaited := !stored.Offered.Equal(wanted.Offered) || stored.Challenged && stored.Owner == st.owner
+	if s.Saved || s.Marked && (st.closing || now.Sub(st.written) < rewriteAfter && !awaited) {
 		return true
 	}
 	if s.CalledOff {
