@@ -66,18 +66,31 @@ func (index BudgetIndex) guarding(pod *corev1.Pod) Budgets {
 	return index.Of(pod)
 }
 
-// indexBudgets indexes only the pods' namespaces.
+// indexBudgets leaves out those that require a label which none of the pods has.
+// Each of a storm's drains does this whenever any budget changes.
 func indexBudgets(budgets []*Budget, pods []*corev1.Pod) BudgetIndex {
-	index, needed := BudgetIndex{}, map[string]bool{}
+	index, present := BudgetIndex{}, map[labelKey]bool{}
 	for _, pod := range pods {
-		needed[pod.Namespace] = true
+		present[labelKey{namespace: pod.Namespace}] = true
+		for key, value := range pod.Labels {
+			present[labelKey{pod.Namespace, key, value}] = true
+		}
 	}
 	for _, b := range budgets {
-		if needed[b.Namespace] {
+		if present[labelKey{namespace: b.Namespace}] && b.Spec.Selector != nil && hasAll(present, b) {
 			index.Add(b)
 		}
 	}
 	return index
+}
+
+func hasAll(present map[labelKey]bool, b *Budget) bool {
+	for key, value := range b.Spec.Selector.MatchLabels {
+		if !present[labelKey{b.Namespace, key, value}] {
+			return false
+		}
+	}
+	return true
 }
 
 // Budgets are those of one pod.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -210,6 +211,9 @@ func (e *Evictor) observe(pods feed.View[*corev1.Pod], budgets feed.View[*Budget
 			e.noteIfKilled(p)
 			e.moved = now
 		} else if pod != p.pod {
+			if !maps.Equal(pod.Labels, p.pod.Labels) {
+				e.indexed = nil
+			}
 			p.update(pod)
 			p.budgets = e.index.guarding(pod)
 			if p.stopReplacement == nil { // It may only now have started to serve.
