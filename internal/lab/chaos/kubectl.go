@@ -67,7 +67,7 @@ func asGoodAsKubectl(_ context.Context, a *actor) (found []string) {
 			found = append(found, fmt.Sprintf("%s, but the hook is %s", finished, action.Outcome))
 		}
 	}
-	if ours, theirs := lost(a.Pods(), a.released().Add(-newcomer)), lost(a.twin.Pods(), time.Now()); len(ours) > len(theirs) {
+	if ours, theirs := lost(a.Pods(), a.released().Add(-newcomer)), a.twin.lostByHand(); len(ours) > len(theirs) {
 		found = append(found, fmt.Sprintf("%s and lost %v, but Lastcall lost %v", finished, theirs, ours))
 	}
 	return found
@@ -86,6 +86,16 @@ func (a *actor) released() time.Time {
 		}
 	}
 	return slices.MinFunc(times, time.Time.Compare)
+}
+
+// lostByHand also names a Job's pod that kubectl left running, and that finished only because a twin's machine never ends.
+func (a *actor) lostByHand() (names []string) {
+	for _, pod := range a.Pods() {
+		if pod.Fate != kube.Clean || pod.Told.IsZero() && pod.Exited.After(a.byHand.Load().finished) {
+			names = append(names, pod.Name)
+		}
+	}
+	return names
 }
 
 // lost names the pods that had started by then, and have not stopped cleanly.
