@@ -87,6 +87,8 @@ type Client struct {
 	transport *transport
 	inFlight  chan struct{}
 	evicting  chan struct{}
+	// nodeNames are by instance.
+	nodeNames recent.Value[map[string]string]
 
 	mu     sync.Mutex
 	shared map[string]*following

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,14 +9,14 @@ import (
 	"slices"
 	"strings"
 
-	"lastcall/internal/kubenode"
-
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
+
+	"lastcall/internal/kubenode"
 )
 
 // ErrNoNode means that the cluster answered, and has no such node.
@@ -108,9 +109,26 @@ func likelyNames(instance, hostName string) []string {
 	})
 }
 
-// SearchNode reads every node.
+// SearchNode reads every node, once for all who ask at the same time.
 func (c *Client) SearchNode(ctx context.Context, instance string) (*corev1.Node, error) {
-	return c.best(ctx, NodesOf(instance))
+	names, err := c.nodeNames.Get(ctx, 0, func(ctx context.Context) (map[string]string, error) {
+		names := map[string]string{}
+		_, err := Nodes.List(ctx, c, Query[*corev1.Node]{Keep: func(n *corev1.Node) bool {
+			if id := kubenode.InstanceOf(n); names[id] == "" || kubenode.IsReady(n) {
+				names[id] = n.Name
+			}
+			return false
+		}})
+		return names, err
+	})
+	if err != nil || names[instance] == "" {
+		return nil, cmp.Or(err, ErrNoNode)
+	}
+	node, err := Nodes.Get(ctx, c, "", names[instance])
+	if err == nil && kubenode.InstanceOf(node) != instance {
+		return nil, fmt.Errorf("node %s has just passed to another instance", node.Name)
+	}
+	return node, err
 }
 
 // CountNodes reads only a few. If the server does not say how many are left, it
@@ -127,15 +145,11 @@ func (c *Client) CountNodes(ctx context.Context) (int64, error) {
 	return count, nil
 }
 
-// FindMarked returns the instance's node if that has a record.
+// FindMarked returns the instance's node if that has a record. Like SearchNode it
+// prefers a Ready one, since a node that was renamed leaves its old self behind.
 func (c *Client) FindMarked(ctx context.Context, instance string) (*corev1.Node, error) {
 	q := NodesOf(instance)
 	q.Labels, q.Quick = kubenode.MarkLabel+"="+instance, true
-	return c.best(ctx, q)
-}
-
-// best prefers a Ready node, since one that was renamed leaves its old self behind.
-func (c *Client) best(ctx context.Context, q Query[*corev1.Node]) (*corev1.Node, error) {
 	nodes, err := Nodes.List(ctx, c, q)
 	if err != nil {
 		return nil, err

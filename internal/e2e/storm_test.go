@@ -37,6 +37,28 @@ func TestStormIsDrainedByTheFewInvocationsThatLambdaAllows(t *testing.T) {
 	}
 }
 
+func TestHooksWhoseEventsLambdaHoldsBackAreAdopted(t *testing.T) {
+	l := deploy(t, lab.Options{Concurrency: 1, Parameters: parameters{"ParkAfter": "5m"}})
+	l.AddGroup("workers")
+	l.AddNode(lab.NodeSpec{Group: "workers"})
+	nodes, reclaimed := l.AddNodes(5, lab.NodeSpec{Group: "workers"}), l.AddNode(lab.NodeSpec{Spot: true})
+	blockEach(l, nodes[:1])
+	occupy(l.Cluster, quick, append(nodes[1:], reclaimed)...)
+	l.Cloud.ScaleIn(nodes[0].ID)
+	awaitBlocked(l) // It has the only place.
+
+	for _, node := range nodes[1:] {
+		l.Cloud.ScaleIn(node.ID)
+	}
+	l.Cloud.InterruptSpot(reclaimed.ID, cloud.SpotTerminate, 0)
+
+	for _, node := range nodes[1:] {
+		wantGoneBefore(t, node, awaitCompleted(t, node).Ended)
+	}
+	l.Await("the reclaimed node's pod", func() bool { return reclaimed.Fates()[kube.Clean] == 1 })
+	wantWaiting(t, l, nodes[0])
+}
+
 func TestSweepFindsALostSpotWarning(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{Spot: true})
 	occupy(l.Cluster, quick, node)

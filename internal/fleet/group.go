@@ -8,17 +8,18 @@ import (
 	"strings"
 	"time"
 
-	"lastcall/internal/notice"
-
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"golang.org/x/sync/errgroup"
+
+	"lastcall/internal/notice"
 )
 
 // Lifecycle states. A group counts only on the instances that are InService.
 const (
 	InService        = "InService"
+	Terminating      = "Terminating:Wait"
 	EnteringWarmPool = "Warmed:Pending:Wait"
 )
 
@@ -75,7 +76,7 @@ type Member struct {
 // are two, a heartbeat tells which.
 func (m Member) Hooks() []notice.Kind {
 	switch m.State {
-	case "Terminating:Wait", "Warmed:Terminating:Wait", "ReplacingRootVolume:Wait":
+	case Terminating, "Warmed:Terminating:Wait", "ReplacingRootVolume:Wait":
 		return []notice.Kind{notice.Terminate}
 	case "Pending:Wait":
 		return []notice.Kind{notice.Launch}
@@ -181,7 +182,9 @@ func (f *Fleet) Membership(ctx context.Context, id string) (Member, error) {
 // ActivitySince returns when the group began what it is now doing to the
 // instance, or the zero time.
 func (f *Fleet) ActivitySince(ctx context.Context, group, id string) (time.Time, error) {
-	out, err := f.asg.DescribeScalingActivities(ctx, &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &group})
+	out, err := f.shared.activities.Get(ctx, group, 0, func(ctx context.Context) (*autoscaling.DescribeScalingActivitiesOutput, error) {
+		return f.asg.DescribeScalingActivities(ctx, &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &group})
+	})
 	if err != nil {
 		return time.Time{}, fmt.Errorf("describing scaling activities: %w", err)
 	}

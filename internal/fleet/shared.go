@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
 	"lastcall/internal/notice"
 	"lastcall/internal/recent"
 	"lastcall/internal/retry"
@@ -21,9 +23,10 @@ const (
 )
 
 type shared struct {
-	groups  recent.Value[[]Group]
-	group   recent.Map[Group]
-	notices recent.Map[[]notice.Notice]
+	groups     recent.Value[[]Group]
+	group      recent.Map[Group]
+	notices    recent.Map[[]notice.Notice]
+	activities recent.Map[*autoscaling.DescribeScalingActivitiesOutput]
 
 	mu    sync.Mutex
 	batch *batch

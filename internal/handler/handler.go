@@ -113,17 +113,17 @@ func (h *Handler) route(ctx context.Context, payload []byte) (any, error) {
 	return results, errors.Join(failed, err)
 }
 
-// serveEvent adopts the rest of a storm beside a spot warning's own drain.
+// serveEvent adopts the rest of a storm beside the event's own drain.
 func (h *Handler) serveEvent(ctx context.Context, n notice.Notice) (report.Result, error) {
 	r := verify.Request{Instance: fleet.Instance{ID: n.Instance}, Notices: []notice.Notice{n}}
-	if n.Kind != notice.Spot {
+	if !r.Leads() {
 		return h.serve(ctx, r, nil)
 	}
 	var others []report.Result
 	var adopting sync.WaitGroup
 	done := make(chan struct{})
-	result, err := h.serve(ctx, r, func(cluster string) {
-		adopting.Go(func() { others = h.sweeper.Adopt(ctx, n.Instance, cluster, done) })
+	result, err := h.serve(ctx, r, func(instance fleet.Instance) {
+		adopting.Go(func() { others = h.sweeper.Adopt(ctx, instance, n.Kind, done) })
 	})
 	close(done)
 	adopting.Wait()
@@ -146,8 +146,8 @@ func (h *Handler) checkOrigin(ctx context.Context, event notice.Event) error {
 }
 
 // serveAll starts at once what has a hook or is urgent. The rest go maxAtOnce at a time,
-// which bounds the memory of an event that names thousands. A sweep leaves to the next
-// one those that it has not reached within its minute.
+// which bounds the memory of an event that names thousands. Those that have not been
+// reached in time are left to the next sweep.
 func (h *Handler) serveAll(ctx context.Context, requests []verify.Request) ([]report.Result, error) {
 	results, errs := make([]report.Result, len(requests)), make([]error, len(requests))
 	var urgent sync.WaitGroup
@@ -159,8 +159,9 @@ func (h *Handler) serveAll(ctx context.Context, requests []verify.Request) ([]re
 		}
 	}
 	began := time.Now()
+	halfway := began.Add(termination.HandOverTime(ctx).Sub(began) / 2)
 	for i, r := range requests {
-		if r.CanWait() && (r.Command == "" || time.Since(began) < 45*time.Second) {
+		if r.CanWait() && time.Now().Before(halfway) && (r.Command == "" || time.Since(began) < 45*time.Second) {
 			rest.Go(func() error { results[i], errs[i] = h.serve(ctx, r, nil); return nil })
 		}
 	}
@@ -170,7 +171,7 @@ func (h *Handler) serveAll(ctx context.Context, requests []verify.Request) ([]re
 }
 
 // serve sees to one instance, and calls draining, if given, once it is about to. An error asks Lambda for a retry.
-func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(cluster string)) (result report.Result, err error) {
+func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(fleet.Instance)) (result report.Result, err error) {
 	ctx, end := trace.Step(ctx, "instance")
 	defer func() { end(err) }()
 	recorder := h.report.Recorder(ctx, report.Subject{Notice: r.First(), Instance: r.Instance})
@@ -191,7 +192,7 @@ func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(clu
 		result, err = h.launcher.Run(ctx, r, hooks, recorder)
 	default:
 		if draining != nil {
-			draining(r.Instance.Cluster)
+			draining(r.Instance)
 		}
 		result, err = h.reconciler.Run(ctx, r, hooks, recorder)
 	}

@@ -9,15 +9,17 @@ import (
 
 // Value is ready to use.
 type Value[T any] struct {
-	once  sync.Once
-	lock  chan struct{}
-	read  time.Time
-	value T
-	err   error
+	once         sync.Once
+	lock         chan struct{}
+	began, ended time.Time
+	value        T
+	err          error
 }
 
-// Get calls read if the last answer is older than maxAge, or the last error than a second. One caller reads at a time.
+// Get calls read if the last answer is older than maxAge, or the last error than a second.
+// One caller reads at a time. Those that wait meanwhile share the next read, whatever their maxAge.
 func (v *Value[T]) Get(ctx context.Context, maxAge time.Duration, read func(context.Context) (T, error)) (value T, err error) {
+	asked := now()
 	v.once.Do(func() { v.lock = make(chan struct{}, 1) })
 	select {
 	case v.lock <- struct{}{}:
@@ -25,15 +27,18 @@ func (v *Value[T]) Get(ctx context.Context, maxAge time.Duration, read func(cont
 	case <-ctx.Done():
 		return value, context.Cause(ctx)
 	}
-	// Round(0) compares wall clocks: the monotonic one may stand still in a frozen sandbox.
-	if age := time.Now().Round(0).Sub(v.read); age < maxAge && (v.err == nil || age < time.Second) {
+	began := now()
+	if age := began.Sub(v.ended); v.began.After(asked) || age < maxAge && (v.err == nil || age < time.Second) {
 		return v.value, v.err
 	}
 	if value, err = read(ctx); ctx.Err() == nil { // One caller's leaving is no answer for the others.
-		v.value, v.err, v.read = value, err, time.Now().Round(0)
+		v.value, v.err, v.began, v.ended = value, err, began, now()
 	}
 	return value, err
 }
+
+// now is by the wall clock: the monotonic one may stand still in a frozen sandbox.
+func now() time.Time { return time.Now().Round(0) }
 
 // Map is a Value for each key.
 type Map[T any] struct{ values sync.Map }

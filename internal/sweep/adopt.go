@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"lastcall/internal/cluster"
+	"lastcall/internal/fleet"
 	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
@@ -20,49 +21,84 @@ import (
 )
 
 const (
-	// firstLook lets the invocation's own drain, and those of other events, start first.
-	firstLook = 500 * time.Millisecond
-	// adoptEvery is for the invocation that leads. The others look once for each lease term.
+	// adoptEvery is how soon the invocation that leads looks again. The others look twice in a lease's term.
 	adoptEvery = 2 * time.Second
+	// groupAge spares Auto Scaling's rate, which the heartbeats need.
+	groupAge = 10 * time.Second
 	// leasePatience is how long the leases of a storm's first drains get to show.
 	leasePatience = 20 * time.Second
 )
 
 var errNoLease = errors.New("the drain's own lease does not show yet")
 
-// Adopt runs beside a spot warning's drain, until that is done. In a storm, Lambda holds
-// most events back for longer than their pods have. So one invocation takes on every
-// marked spot instance that no other has: the one whose own instance's ID is the least.
-func (s Sweeper) Adopt(ctx context.Context, id, name string, done <-chan struct{}) []report.Result {
-	c, foreign, began := s.carrier(), map[string]bool{id: true}, time.Now()
-	for pause, draining := firstLook, true; draining; {
+// Adopt runs beside the drain of a spot warning or a terminate hook, until that is done.
+// In a storm, Lambda holds most events back for longer than their pods or hooks have. So
+// one invocation takes on the reclaimed instances, and those at its group's hook, that no
+// other has. It is the one whose own instance's ID is the least.
+func (s Sweeper) Adopt(ctx context.Context, own fleet.Instance, kind notice.Kind, done <-chan struct{}) []report.Result {
+	c, skip, began := s.carrier(), map[string]bool{own.ID: true}, time.Now()
+	for pause, draining := adoptEvery, true; draining; {
 		select {
 		case <-time.After(pause):
 		case <-done:
-			draining = false
-		}
-		look, cancel := context.WithTimeout(ctx, askTimeout)
-		warnings, _ := s.Fleet.Listed(look, notice.Spot, "") // The next look, or the sweep, makes up for it.
-		leads, err := s.leads(look, name, id, warnings, draining && time.Since(began) < leasePatience)
-		cancel()
-		if pause = adoptEvery; leads {
-			warnings = slices.DeleteFunc(warnings, func(n notice.Notice) bool { return foreign[n.Instance] || c.has(n.Instance) })
-			for _, r := range s.unattended(ctx, warnings, foreign) {
-				c.start(ctx, r)
+			// A hook's quick drain makes room for the next event. Spot warnings cannot wait for that.
+			if draining = false; kind != notice.Spot {
+				continue
 			}
-		} else if err == nil {
+		}
+		notices, leads, err := s.look(ctx, own, kind, draining && time.Since(began) < leasePatience)
+		if pause = adoptEvery; !leads && err == nil {
 			pause = record.LeaseTerm / 2
+		}
+		notices = slices.DeleteFunc(notices, func(n notice.Notice) bool { return skip[n.Instance] || c.has(n.Instance) })
+		for _, r := range s.unattended(ctx, notices, skip) {
+			// The watcher or the sweep takes a hook that is parked.
+			skip[r.Instance.ID] = r.First().Kind != notice.Spot
+			c.start(ctx, r)
 		}
 	}
 	return c.wait()
 }
 
+// look returns the notices to adopt, if the invocation leads those of its kind.
+func (s Sweeper) look(ctx context.Context, own fleet.Instance, kind notice.Kind, needsLease bool) (_ []notice.Notice, leads bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	rivals, err := s.listed(ctx, kind, own.Group)
+	if err == nil {
+		leads, err = s.leads(ctx, own.Cluster, own.ID, rivals, needsLease)
+	}
+	if !leads {
+		return nil, false, err
+	}
+	warnings, _ := s.listed(ctx, notice.Spot, own.Group) // The next look, or the sweep, makes up for it.
+	hooks, _ := s.listed(ctx, notice.Terminate, own.Group)
+	return slices.Concat(warnings, hooks), true, nil
+}
+
+// listed returns the region's spot warnings, or the group's terminate hooks.
+func (s Sweeper) listed(ctx context.Context, kind notice.Kind, group string) (notices []notice.Notice, err error) {
+	if kind == notice.Spot {
+		return s.Fleet.Listed(ctx, kind, "")
+	}
+	if group == "" {
+		return nil, nil
+	}
+	g, err := s.Fleet.RecentGroup(ctx, group, true, groupAge)
+	for id, m := range g.Members {
+		if m.State == fleet.Terminating {
+			notices = append(notices, notice.Notice{Kind: kind, Instance: id, Source: notice.Sweep})
+		}
+	}
+	return notices, err
+}
+
 // leads asks for the nodes of lesser IDs in batches that grow, since the first is mostly enough.
 // An error means that it cannot tell. If doubt meant yes, a slow API server would get each
 // drain from every invocation. While the own lease does not show, the others' may not either.
-func (s Sweeper) leads(ctx context.Context, name, id string, warnings []notice.Notice, needsLease bool) (bool, error) {
+func (s Sweeper) leads(ctx context.Context, name, id string, rivals []notice.Notice, needsLease bool) (bool, error) {
 	var lesser []string
-	for _, n := range warnings {
+	for _, n := range rivals {
 		if n.Instance < id {
 			lesser = append(lesser, n.Instance)
 		}
@@ -99,19 +135,19 @@ func (s Sweeper) leads(ctx context.Context, name, id string, warnings []notice.N
 	return true, nil
 }
 
-// unattended returns a request for each warning that no invocation has seen to. It adds
-// to skip the instances that need no second look.
-func (s Sweeper) unattended(ctx context.Context, warnings []notice.Notice, skip map[string]bool) (requests []verify.Request) {
-	byID := map[string]notice.Notice{}
-	for _, n := range warnings {
-		byID[n.Instance] = n
+// unattended returns a request for each instance whose first notice no invocation has
+// seen to. It adds to skip the instances that need no second look.
+func (s Sweeper) unattended(ctx context.Context, notices []notice.Notice, skip map[string]bool) (requests []verify.Request) {
+	byID := map[string][]notice.Notice{}
+	for _, n := range notices {
+		byID[n.Instance] = append(byID[n.Instance], n)
 	}
 	instances, err := s.describe(ctx, slices.Collect(maps.Keys(byID)))
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	records := map[string]map[string]record.Record{}
 	for id, instance := range instances {
-		r := verify.Request{Instance: instance, Described: err == nil, Notices: []notice.Notice{byID[id]}, Command: notice.Adopt}
+		r := verify.Request{Instance: instance, Described: err == nil, Notices: byID[id], Command: notice.Adopt}
 		// What EC2 has left in doubt, the instance's own request looks up.
 		if judged, doubt := s.Fleet.Judge(ctx, instance); err == nil && doubt == nil {
 			if skip[id] = !judged.Ours(); skip[id] {
@@ -124,7 +160,7 @@ func (s Sweeper) unattended(ctx context.Context, warnings []notice.Notice, skip 
 				continue // The next look, or the sweep, asks again.
 			}
 			rec := records[judged.Cluster][id]
-			if n, known := rec.Notice(notice.Spot); known && !n.Unconfirmed && (rec.Lease.Live(time.Now()) || rec.Lease.Owner == "") {
+			if n, known := rec.Notice(r.First().Kind); known && !n.Unconfirmed && (rec.Lease.Live(time.Now()) || rec.Lease.Owner == "") {
 				skip[id] = rec.Lease.Owner == ""
 				continue
 			}

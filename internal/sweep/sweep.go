@@ -31,6 +31,7 @@ type Fleet interface {
 	Judge(context.Context, fleet.Instance) (fleet.Instance, error)
 	Sources() map[notice.Kind]fleet.Source
 	Listed(ctx context.Context, kind notice.Kind, id string) ([]notice.Notice, error)
+	RecentGroup(ctx context.Context, name string, withMembers bool, maxAge time.Duration) (fleet.Group, error)
 	Orphans(ctx context.Context, due time.Time) ([]fleet.Instance, error)
 }
 

@@ -35,10 +35,12 @@ func (r *run) find(ctx context.Context) (f found) {
 	}
 	// Notices that only undo have no business with a node that has no record.
 	undoing := !slices.ContainsFunc(r.request.Notices, func(n notice.Notice) bool { return !n.Returns() && !n.Withdrawn })
+	// The sweep comes back for a notice that can wait, and one event can bring thousands.
+	thorough := !undoing && !r.request.CanWait()
 	find := func() {
 		f.err = r.recorder.Retry(ctx, func(ctx context.Context) (err error) {
 			f.client, f.node, err = r.deps.Nodes.Find(ctx, &instance, undoing && marked == nil)
-			if errors.Is(err, cluster.ErrNoNode) && !undoing && instance.State != notice.Terminated {
+			if errors.Is(err, cluster.ErrNoNode) && thorough && instance.State != notice.Terminated {
 				f.node, err = f.client.MissingNode(ctx, instance.ID, instance.PrivateDNS)
 			}
 			return err
@@ -48,7 +50,7 @@ func (r *run) find(ctx context.Context) (f found) {
 	case !errors.Is(f.err, cluster.ErrNoNode):
 	case undoing:
 		f.err = locate.ErrUnmarked
-	case r.request.First().Kind != notice.State && retry.Sleep(ctx, registration) == nil:
+	case thorough && r.request.First().Kind != notice.State && retry.Sleep(ctx, registration) == nil:
 		find()
 	}
 

@@ -126,7 +126,7 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 		store: &store{
 			settings: request.Settings, owner: rand.Text()[:12], function: d.Function, group: request.Instance.Group,
 			node: &corev1.Node{}, pending: slices.Clone(request.Notices),
-			command: request.Command, invocation: request.Invocation, leads: request.Command == "" && request.First().Kind == notice.Spot, disowned: !request.Instance.Ours(),
+			command: request.Command, invocation: request.Invocation, leads: request.Leads(), disowned: !request.Instance.Ours(),
 		},
 	}
 	if request.First().Unconfirmed {

@@ -126,7 +126,7 @@ func (v Verifier) confirmWithoutHook(ctx context.Context, instance fleet.Instanc
 		return n, err
 	case m.Released():
 		return notice.Shutdown(n.Instance, n.Source, time.Now()), nil
-	case m.State == "Terminating:Wait": // Another's hook holds it, for an unknown time.
+	case m.State == fleet.Terminating: // Another's hook holds it, for an unknown time.
 		n.Start = time.Time{}
 		return n, nil
 	}

@@ -51,6 +51,11 @@ func (r Request) First() notice.Notice {
 	return r.Notices[0]
 }
 
+// Leads reports whether the request is an event of a kind that comes in storms, and so may adopt others.
+func (r Request) Leads() bool {
+	return r.Command == "" && (r.First().Kind == notice.Spot || r.First().Kind == notice.Terminate)
+}
+
 // CanWait reports whether the request is about nothing but scheduled events, which come days ahead.
 func (r Request) CanWait() bool {
 	return len(r.Notices) > 0 && !slices.ContainsFunc(r.Notices, func(n notice.Notice) bool {

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	toolswatch "k8s.io/client-go/tools/watch"
 
 	"lastcall/internal/lab"
 )
@@ -119,11 +121,13 @@ func (t *trial) awaitCount(what string, g *gauge, n int) (at time.Time) {
 // watchCordons returns a function that waits until all the nodes have been cordoned, and says when that was.
 func (t *trial) watchCordons(nodes []*lab.Node) func() time.Time {
 	api := t.Client.CoreV1().Nodes()
-	from := metav1.ListOptions{ResourceVersion: must(api.List(t.ctx, metav1.ListOptions{Limit: 1})).ResourceVersion}
+	// In a storm the server drops a watcher that falls behind, so this one resumes.
+	from := must(api.List(t.ctx, metav1.ListOptions{Limit: 1})).ResourceVersion
+	changes := must(toolswatch.NewRetryWatcherWithContext(t.alive, from, &cache.ListWatch{WatchFuncWithContext: api.Watch}))
 	ours := map[string]bool{}
 	for _, node := range nodes {
 		ours[node.Name] = true
 	}
-	cordoned := follow(must(api.Watch(t.alive, from)), func(n *corev1.Node) (string, int) { return "", oneIf(ours[n.Name] && n.Spec.Unschedulable) })
+	cordoned := follow(changes, func(n *corev1.Node) (string, int) { return "", oneIf(ours[n.Name] && n.Spec.Unschedulable) })
 	return func() time.Time { return t.awaitCount("the cordon", cordoned, len(nodes)) }
 }
