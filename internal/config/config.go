@@ -25,9 +25,6 @@ type Settings struct {
 
 	// ZonalShift is no setting. A drain sets it while its cluster is in one.
 	ZonalShift bool `env:"-"`
-
-	// environ is what the settings were loaded from.
-	environ []string
 }
 
 // Scope says which instances and hooks are ours.

@@ -9,7 +9,6 @@ import (
 func TestSettingsAsPeopleTypeThem(t *testing.T) {
 	clean, err := Load([]string{"CLUSTER_NAMES=a,b", "DRY_RUN=true", "TAINT_EFFECT=NoExecute", "REBALANCE_ACTION=cordon", "VOLUME_WAIT=90s"})
 	typed, other := Load([]string{"CLUSTER_NAMES= a , b,\r", "DRY_RUN=TRUE ", "TAINT_EFFECT=noexecute", "REBALANCE_ACTION=Cordon", "VOLUME_WAIT=1M 30S", "TAINT_NODE="})
-	typed.environ = clean.environ
 	if err != nil || other != nil || !reflect.DeepEqual(clean, typed) || !typed.TaintNode || typed.RebalanceAction != Cordon {
 		t.Errorf("got %+v, %v\nwant %+v, %v", typed, other, clean, err)
 	}

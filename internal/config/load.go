@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	"lastcall/internal/envconfig"
@@ -14,11 +12,10 @@ import (
 // Load reads the settings from an environment, as os.Environ gives it. An
 // empty variable counts as unset. The error names every bad setting.
 func Load(environ []string) (Settings, error) {
-	s, err := envconfig.Parse[Settings](environ, Invalid)
-	if err != nil {
+	var s Settings
+	if err := envconfig.Parse(&s, environ, Invalid); err != nil {
 		return s, err
 	}
-	s.environ = slices.DeleteFunc(slices.Clone(environ), func(v string) bool { return strings.HasPrefix(v, "AWS_") })
 	return s, s.validate()
 }
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"lastcall/internal/envconfig"
 )
 
 // Reach is what an override may concern. A field's tag `scope` gives the narrowest.
@@ -36,6 +38,8 @@ var (
 	overrideKey = regexp.MustCompile(`(?i)^\s*lastcall[:/](.*?)\s*$`)
 	// notSettings are the tags and annotations that Lastcall itself writes.
 	notSettings = []string{"replica-set", "detached-at", "ready-replicas", "detached-from", "interruption-time"}
+
+	withoutSeparators = strings.NewReplacer("-", "", "_", "")
 )
 
 // fields holds each setting under its name in lower case.
@@ -59,7 +63,7 @@ func (s Settings) With(reach Reach, from string, pairs map[string]string) (Setti
 			continue
 		}
 		o := Override{Key: fmt.Sprintf("%.128s", key), Value: fmt.Sprintf("%.128s", pairs[key]), From: from}
-		f, known := fields()[strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(m[1]))]
+		f, known := fields()[withoutSeparators.Replace(strings.ToLower(m[1]))]
 		switch scope := Reach(f.Tag.Get("scope")); {
 		case !known:
 			o.Problem = "no setting has that name"
@@ -70,7 +74,7 @@ func (s Settings) With(reach Reach, from string, pairs map[string]string) (Setti
 		case strings.TrimSpace(o.Value) == "":
 			o.Problem = "it has no value"
 		default:
-			if changed, err := Load(append(slices.Clip(s.environ), f.Tag.Get("env")+"="+o.Value)); err != nil {
+			if changed, err := s.withField(f, o.Value); err != nil {
 				o.Problem = err.Error()
 			} else {
 				s, o.Setting = changed, f.Name
@@ -79,6 +83,16 @@ func (s Settings) With(reach Reach, from string, pairs map[string]string) (Setti
 		all = append(all, o)
 	}
 	return s, all
+}
+
+// withField parses text as Load would, but into a struct that has only the one field.
+func (s Settings) withField(f reflect.StructField, text string) (Settings, error) {
+	parsed := reflect.New(reflect.StructOf([]reflect.StructField{f}))
+	if err := envconfig.Parse(parsed.Interface(), []string{f.Tag.Get("env") + "=" + text}, Invalid); err != nil {
+		return s, err
+	}
+	reflect.ValueOf(&s).Elem().FieldByIndex(f.Index).Set(parsed.Elem().Field(0))
+	return s, s.validate()
 }
 
 // InForce is a setting's value, and where it came from.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -32,6 +33,27 @@ func TestBadOverrideIsNamedAndChangesNothing(t *testing.T) {
 		got, overrides := s.With(PodReach, "pod p", map[string]string{key: c.value})
 		if o := overrides[0]; got.Serving != s.Serving || got.Drain != s.Drain || got.Pause || !strings.Contains(o.Problem, c.problem) || strings.Contains(o.Value, "secret") {
 			t.Errorf("%s: got %+v", key, o)
+		}
+	}
+}
+
+func TestAnOverrideIsReadAsTheStacksSettingIs(t *testing.T) {
+	base := []string{"CLUSTER_NAMES=demo", "JOB_WAIT=1m"}
+	s, _ := Load(base)
+	for _, f := range fields() {
+		if f.Tag.Get("scope") == "" {
+			continue
+		}
+		for _, value := range []string{" TRUE ", "0s", "1h 30m", "-3", "999999", "cordon", "noexecute", "Mon 09:00-17:00"} {
+			got, overrides := s.With(NodeReach, "group g", map[string]string{"lastcall:" + f.Name: value})
+			want, err := Load(append(base, f.Tag.Get("env")+"="+value))
+			problem := ""
+			if err != nil {
+				want, problem = s, err.Error()
+			}
+			if !reflect.DeepEqual(got, want) || overrides[0].Problem != problem {
+				t.Errorf("%s=%s: got %+v, want the problem %q", f.Name, value, overrides[0], problem)
+			}
 		}
 	}
 }

@@ -35,24 +35,24 @@ var messages = map[reflect.Type]string{
 	reflect.TypeFor[netip.Addr]():    "is not an IP address",
 }
 
-// Parse fills a T by its env tags from environ, as os.Environ gives it. An empty
-// variable counts as unset. The error joins what invalid says of each bad field.
-func Parse[T any](environ []string, invalid func(field string, err error) error) (T, error) {
+// Parse fills the struct that settings points to by its env tags from environ, as os.Environ
+// gives it. An empty variable counts as unset. The error joins what invalid says of each bad field.
+func Parse(settings any, environ []string, invalid func(field string, err error) error) error {
 	vars := env.ToMap(environ)
 	for name, value := range vars {
 		vars[name] = strings.TrimSpace(value)
 	}
-	settings, err := env.ParseAsWithOptions[T](env.Options{Environment: vars, FuncMap: parsers})
-	all, _ := errors.AsType[env.AggregateError](err)
+	all, _ := errors.AsType[env.AggregateError](env.ParseWithOptions(settings, env.Options{Environment: vars, FuncMap: parsers}))
 	for i, one := range all.Errors {
 		if bad, ok := errors.AsType[env.ParseError](one); ok {
 			if message := messages[bad.Type]; message != "" {
-				bad.Err = fmt.Errorf("%q %s", vars[Variable[T](bad.Name)], message)
+				f, _ := reflect.TypeOf(settings).Elem().FieldByName(bad.Name)
+				bad.Err = fmt.Errorf("%q %s", vars[f.Tag.Get("env")], message)
 			}
 			all.Errors[i] = invalid(bad.Name, bad.Err)
 		}
 	}
-	return settings, errors.Join(all.Errors...)
+	return errors.Join(all.Errors...)
 }
 
 // Variable names the variable of a field of T, or is "" if there is no such field.

@@ -43,8 +43,8 @@ type Settings struct {
 // Load reads the settings from an environment, as os.Environ gives it. An
 // empty variable counts as unset. The error names every bad setting.
 func Load(environ []string) (Settings, error) {
-	s, err := envconfig.Parse[Settings](environ, invalid)
-	if err != nil {
+	var s Settings
+	if err := envconfig.Parse(&s, environ, invalid); err != nil {
 		return s, err
 	}
 	var errs []error
