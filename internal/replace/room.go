@@ -17,11 +17,15 @@ import (
 	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
 	"lastcall/internal/kubenode"
+	"lastcall/internal/recent"
 )
 
 const (
 	// roomEvery is how long what is known of room holds, unless a node changes.
 	roomEvery = 3 * time.Second
+	// pendingEvery is how long a listing of Pending pods holds. It is well under
+	// successorLag, so that a pod that has waited for others' successors sees them.
+	pendingEvery = time.Second
 	// maxCandidates bounds the nodes whose pods are read. The newest come first.
 	maxCandidates = 100
 	// autoscalerLag is how long after a pod turns Pending an autoscaler may still answer it.
@@ -93,7 +97,7 @@ func (r *Replacer) awaitRoom(ctx context.Context, s *snapshot, nodes []*corev1.N
 	switch {
 	case coming:
 		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and the node that has room for it is not Ready yet"}, s.Began, s.patience)
-	case scalable && r.othersCallForNode(ctx, s):
+	case scalable && r.othersCallForNode(ctx, s.now):
 		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and an autoscaler has yet to answer other pods"}, s.Began, s.patience)
 	case s.Voluntary && !scalable:
 		return drain.Replacement{Waiting: "no other node has room for it, and no autoscaler would add one", Stuck: true}
@@ -108,10 +112,21 @@ func (r *Replacer) othersMove() bool {
 	return r.moving.Load() > 0 || r.undecided > 1
 }
 
+// newestPending holds a *recent.Value[time.Time] for each *cluster.Client, so that all
+// the drains of a cluster share one listing of its Pending pods.
+var newestPending sync.Map
+
 // othersCallForNode reports whether other pods have just turned Pending.
-func (r *Replacer) othersCallForNode(ctx context.Context, s *snapshot) bool {
-	pending, _ := cluster.Pods.List(ctx, r.client, cluster.PodsOn("").Cached()) // Without it, the pod goes.
-	return slices.ContainsFunc(pending, func(p *corev1.Pod) bool { return s.now.Sub(p.CreationTimestamp.Time) < autoscalerLag })
+func (r *Replacer) othersCallForNode(ctx context.Context, now time.Time) bool {
+	shared, _ := newestPending.LoadOrStore(r.client, &recent.Value[time.Time]{})
+	created, err := shared.(*recent.Value[time.Time]).Get(ctx, pendingEvery, func(ctx context.Context) (newest time.Time, err error) {
+		pending, err := cluster.Pods.List(ctx, r.client, cluster.PodsOn("").Cached())
+		for _, p := range pending {
+			newest = drain.Latest(newest, p.CreationTimestamp.Time)
+		}
+		return newest, err
+	})
+	return err == nil && now.Sub(created) < autoscalerLag // Without an answer, the pod goes.
 }
 
 func (r *Replacer) hasRoom(ctx context.Context, pod *corev1.Pod, nodes []*corev1.Node) bool {
