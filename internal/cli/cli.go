@@ -101,7 +101,7 @@ func (a *app) migrate() *cobra.Command {
 		Long:              "Turn aws-node-termination-handler's settings into a deploy command. FILE may be - for standard input.\nIt calls nothing: the commands go to standard output, and the report to standard error.",
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return migrate.Run(args, cmd.InOrStdin(), a.stdout, a.stderr)
+			return migrate.Run(args[0], cmd.InOrStdin(), a.stdout, a.stderr)
 		},
 	}
 }

@@ -35,10 +35,8 @@ const (
 
 // Finding is one line of the report.
 type Finding struct {
-	Verdict    Verdict
-	Key        string
-	Parameters []string
-	Note       string
+	Verdict   Verdict
+	Key, Note string
 }
 
 // An override takes its value from a shell variable, if it names one.
@@ -99,8 +97,8 @@ func Convert(file io.Reader) (*Migration, error) {
 	return m, nil
 }
 
-func (m *Migration) note(verdict Verdict, key, note string, parameters ...string) {
-	m.Findings = append(m.Findings, Finding{verdict, key, parameters, note})
+func (m *Migration) note(verdict Verdict, key, note string) {
+	m.Findings = append(m.Findings, Finding{verdict, key, note})
 }
 
 // takeRegion does as NTH, which without awsRegion runs in its queue's region.
@@ -141,7 +139,7 @@ func (m *Migration) carry(e entry) error {
 		if differs != "" {
 			verdict = Differs
 		}
-		m.note(verdict, e.name, differs, e.to...)
+		m.note(verdict, e.name, strings.TrimSpace("As "+strings.Join(e.to, " and ")+". "+differs))
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func convert(t *testing.T, values string) *Migration {
 func run(t *testing.T, values string) (script, report string) {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	if err := Run([]string{"-"}, strings.NewReader(values), &stdout, &stderr); err != nil {
+	if err := Run("-", strings.NewReader(values), &stdout, &stderr); err != nil {
 		t.Fatal(err)
 	}
 	return stdout.String(), stderr.String()
@@ -168,7 +168,7 @@ func TestEveryKeyGetsOneVerdict(t *testing.T) {
 			name, values = "extraEnv "+k.env, "extraEnv: [{name: "+k.env+"}]"
 		}
 		findings := slices.DeleteFunc(convert(t, values).Findings, func(f Finding) bool { return f.Key != name || f.Verdict == Implicit })
-		if len(findings) != 1 || findings[0].text() == "" {
+		if len(findings) != 1 || findings[0].Note == "" {
 			t.Errorf("%s: got %+v", name, findings)
 		}
 		if k.to == nil && k.differs == "" && k.needless == "" {

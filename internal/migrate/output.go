@@ -20,7 +20,7 @@ func (m *Migration) Report() string {
 		heading := "\n" + string(verdict) + "\n"
 		for _, f := range m.Findings {
 			if f.Verdict == verdict {
-				fmt.Fprintf(w, "%s  %s\t%s\n", heading, f.Key, f.text())
+				fmt.Fprintf(w, "%s  %s\t%s\n", heading, f.Key, f.Note)
 				heading = ""
 			}
 		}
@@ -41,13 +41,6 @@ func (m *Migration) Report() string {
 	fmt.Fprintln(w, "Then save the script as deploy.sh, and run: sh deploy.sh dry-run")
 	w.Flush()
 	return text.String()
-}
-
-func (f Finding) text() string {
-	if f.Parameters == nil {
-		return f.Note
-	}
-	return strings.TrimSpace("As " + strings.Join(f.Parameters, " and ") + ". " + f.Note)
 }
 
 //go:embed deploy.sh.tmpl

@@ -1,20 +1,16 @@
 package migrate
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
 )
 
-// Run converts the file that args name, or stdin for "-". The script goes to
+// Run converts the file at path, or stdin for "-". The script goes to
 // stdout and the report to stderr. The caller prints the error.
-func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) error {
-	if len(args) != 1 {
-		return errors.New("name one file, or - for standard input")
-	}
-	if args[0] != "-" {
-		file, err := os.Open(args[0])
+func Run(path string, stdin io.Reader, stdout, stderr io.Writer) error {
+	if path != "-" {
+		file, err := os.Open(path)
 		if err != nil {
 			return err
 		}
