@@ -34,7 +34,7 @@ const (
 
 func (s *Recorder) nodeEvent(kind, reason, text string) {
 	if k := s.known(); k.Node != nil && k.Client != nil {
-		s.queue(corev1.ObjectReference{Kind: "Node", Name: k.Node.Name, UID: k.Node.UID}, kind, reason, text, s.metadata(k).annotations())
+		s.queue(corev1.ObjectReference{Kind: "Node", Name: k.Node.Name, UID: k.Node.UID}, kind, reason, text, nodeAnnotations(s.metadata(k)))
 	}
 }
 

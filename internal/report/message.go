@@ -19,7 +19,7 @@ func (s *Recorder) message(n notice.Notice, stage, description string, r Result)
 	k := s.known()
 	m := webhook.Message{
 		Stage: stage, Cluster: k.Instance.Cluster, Outcome: string(r.Outcome), Reason: r.Reason,
-		NodeMetadata: webhook.NodeMetadata(s.metadata(k)),
+		NodeMetadata: s.metadata(k),
 		InterruptionEvent: webhook.InterruptionEvent{
 			EventID: nth.EventID(n), Kind: nth.Kind(n), Monitor: nth.Monitor(n), Description: description,
 			StartTime: n.Time, EndTime: n.End, AutoScalingGroupName: k.Instance.Group, IsManaged: true,
@@ -61,12 +61,10 @@ func (s *Recorder) inOrder(ctx context.Context) func(webhook.Message) {
 	}
 }
 
-// machine describes the instance, from its node's labels where EC2 did not.
-type machine webhook.NodeMetadata
-
-func (s *Recorder) metadata(k Subject) machine {
+// metadata describes the instance, from its node's labels where EC2 did not.
+func (s *Recorder) metadata(k Subject) webhook.NodeMetadata {
 	i, labels := k.Instance, k.Node.Labels
-	return machine{
+	return webhook.NodeMetadata{
 		AccountId: i.Account, InstanceID: i.ID, InstanceLifeCycle: i.Lifecycle, Region: s.reporter.region,
 		InstanceType:     cmp.Or(i.Type, labels[corev1.LabelInstanceTypeStable]),
 		AvailabilityZone: cmp.Or(i.Zone, labels[corev1.LabelTopologyZone]),
@@ -74,7 +72,7 @@ func (s *Recorder) metadata(k Subject) machine {
 	}
 }
 
-func (m machine) annotations() map[string]string {
+func nodeAnnotations(m webhook.NodeMetadata) map[string]string {
 	return map[string]string{
 		"account-id": m.AccountId, "availability-zone": m.AvailabilityZone, "region": m.Region,
 		"instance-id": m.InstanceID, "instance-life-cycle": m.InstanceLifeCycle, "instance-type": m.InstanceType,

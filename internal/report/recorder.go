@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,8 @@ type Recorder struct {
 	send    func(webhook.Message)
 	sending sync.WaitGroup
 	abandon context.CancelFunc
+	// finished means that Finish has told the drain's outcome.
+	finished atomic.Bool
 
 	mu        sync.Mutex
 	subject   Subject
@@ -144,7 +147,7 @@ func (s *Recorder) LongBlocked() { s.reporter.Count(BlockedDrains, 1) }
 // Announce tells of a notice that calls for nothing yet.
 func (s *Recorder) Announce(n notice.Notice, pods []*corev1.Pod) {
 	text := n.Describe()
-	if local := names(pods, drain.HasLocalData); n.Kind == notice.Retirement && len(local) > 0 {
+	if local := withLocalData(pods); n.Kind == notice.Retirement && len(local) > 0 {
 		text += "; these pods will lose local data: " + strings.Join(local, ", ")
 	}
 	s.remember(pods)
@@ -247,7 +250,7 @@ func (s *Recorder) Finish(r Result) {
 		}
 	}
 	s.message(n, "finished", n.Describe(), r)
-	s.first("finished")
+	s.finished.Store(true)
 }
 
 // Undone tells that the node is as it was.
@@ -296,7 +299,7 @@ func (s *Recorder) End(ctx context.Context, r Result) Result {
 func (s *Recorder) summarize(ctx context.Context, r Result) {
 	level, message := slog.LevelInfo, "event handled"
 	switch {
-	case !s.first("finished"):
+	case s.finished.Load():
 		message = "drain finished"
 	case r.Outcome == Ignored:
 		message = "event ignored"
@@ -309,8 +312,8 @@ func (s *Recorder) summarize(ctx context.Context, r Result) {
 		fields = append(fields, "evicted", r.Pods.Evicted, "overridden", r.Pods.Overridden, "left-behind", r.Pods.LeftBehind,
 			"cordon-seconds", r.Times.Cordon, "drain-seconds", r.Times.Drain)
 	}
-	if k := s.known(); message == "drain finished" {
-		m := s.metadata(k)
+	if s.finished.Load() {
+		m := s.metadata(s.known())
 		fields = append(fields, "instance-type", m.InstanceType, "zone", m.AvailabilityZone, "lifecycle", m.InstanceLifeCycle)
 		if r.Pods != nil {
 			fields = append(fields, "workloads", r.Pods.Workloads)
@@ -334,9 +337,9 @@ func (s *Recorder) remember(pods []*corev1.Pod) {
 	}
 }
 
-func names(pods []*corev1.Pod, keep func(*corev1.Pod) bool) (names []string) {
+func withLocalData(pods []*corev1.Pod) (names []string) {
 	for _, pod := range pods {
-		if keep(pod) {
+		if drain.HasLocalData(pod) {
 			names = append(names, drain.Name(pod))
 		}
 	}

@@ -19,11 +19,11 @@ type Check struct {
 // Plan is the part of a plan that the command shows in a table.
 type Plan struct {
 	Ref
-	Kind, Outcome, Reason string
-	Settings              map[string]struct{ Value, From string }
-	Overrides             []struct{ Key, Value, From, Problem string }
-	Times                 struct{ Deadline time.Time }
-	Plan                  []struct {
+	Kind, Reason string
+	Settings     map[string]struct{ Value, From string }
+	Overrides    []struct{ Key, Value, From, Problem string }
+	Times        struct{ Deadline time.Time }
+	Plan         []struct {
 		Pod, Stays, Budget, Blocked, Waits, NotReplaced string
 		Tier                                            int `json:"turn"`
 		GraceSeconds                                    int
