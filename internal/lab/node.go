@@ -28,7 +28,6 @@ type NodeSpec struct {
 	ID            string // default one that no other Lab has
 	Group         string
 	Spot          bool
-	Hibernation   bool
 	CapacityBlock string            // see cloud.AddCapacityBlock
 	Unmanaged     bool              // leave ManagedTag off the instance
 	Tags          map[string]string // besides the cluster's and ManagedTag
@@ -98,7 +97,7 @@ func (c *Cluster) add(spec NodeSpec, start func(cloud.Instance) cloud.Instance) 
 	instance := cloud.Instance{
 		ID:        cmp.Or(spec.ID, fmt.Sprintf("i-0ab%014x", n)),
 		PrivateIP: ip, PrivateDNS: "ip-" + strings.ReplaceAll(ip, ".", "-") + ".ec2.internal",
-		Group: spec.Group, Spot: spec.Spot, Hibernation: spec.Hibernation, CapacityBlock: spec.CapacityBlock, Tags: c.Tags(),
+		Group: spec.Group, Spot: spec.Spot, CapacityBlock: spec.CapacityBlock, Tags: c.Tags(),
 	}
 	if spec.Unmanaged {
 		delete(instance.Tags, ManagedTag)

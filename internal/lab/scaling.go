@@ -21,7 +21,6 @@ const nodeMilliCPU = 16_000
 
 // Scaling says how fast a group acts by itself. See cloud.Scaling.
 type Scaling struct {
-	Delay       time.Duration // from a shortfall to its launch; default none
 	HealthCheck time.Duration // from a member's end to its replacement; default one minute
 }
 
@@ -37,7 +36,7 @@ type ScalingGroup struct {
 func (c *Cluster) AutoLaunch(group string, spec NodeSpec, s Scaling) *ScalingGroup {
 	spec.Group = group
 	c.lab.Cloud.AutoLaunch(group, cloud.Scaling{
-		Delay: s.Delay, HealthCheck: cmp.Or(s.HealthCheck, time.Minute),
+		HealthCheck: cmp.Or(s.HealthCheck, time.Minute),
 		Next: func() (next cloud.Instance) {
 			c.add(spec, func(i cloud.Instance) cloud.Instance { next = i; return i })
 			return next

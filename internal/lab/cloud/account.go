@@ -11,8 +11,6 @@ type Cluster struct {
 	Name, Endpoint string
 	CA             []byte // PEM
 	Status         string // default ACTIVE; DELETED hides it from the API
-	VPC            string
-	Private        bool // the endpoint has no public access
 
 	Tags map[string]string
 	// ZonalShift is "" if that is not enabled, and otherwise NOT_APPLIED or APPLIED.
@@ -32,7 +30,7 @@ func (k Cluster) clone() Cluster {
 // AddCluster adds an EKS cluster.
 func (c *Cloud) AddCluster(spec Cluster) {
 	defer c.lock()()
-	spec.Status, spec.VPC = cmp.Or(spec.Status, "ACTIVE"), cmp.Or(spec.VPC, DefaultVPC)
+	spec.Status = cmp.Or(spec.Status, "ACTIVE")
 	c.clusters.add(spec.Name, new(spec.clone()))
 }
 

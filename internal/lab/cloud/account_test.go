@@ -12,8 +12,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/eks"
-	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
-	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
 	eventtypes "github.com/aws/aws-sdk-go-v2/service/eventbridge/types"
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
@@ -43,22 +41,13 @@ func TestTheSmallerServicesAnswerTheSDK(t *testing.T) {
 	f.expect(`202 {"a":1} Root=1`, out.StatusCode, string(in.Payload), in.Trace)
 
 	parameter := must(ssm.NewFromConfig(f.cfg).GetParameter(ctx, &ssm.GetParameterInput{Name: new(f.PutParameter("/a/b", "one")), WithDecryption: new(true)}))
-	f.expect("one 123456789012", *parameter.Parameter.Value, *must(sts.NewFromConfig(f.cfg).GetCallerIdentity(ctx, nil)).Account)
-
-	f.AddBalancer(cloud.Balancer{Name: "old", Classic: true, Targets: []string{"i-1"}, Tags: map[string]string{"k": "classic"}})
-	f.AddBalancer(cloud.Balancer{Name: "new", Tags: map[string]string{"k": "v2"}})
-	classic, v2 := elb.NewFromConfig(f.cfg), elbv2.NewFromConfig(f.cfg)
-	arns := []string{*must(v2.DescribeTargetGroups(ctx, nil)).TargetGroups[0].TargetGroupArn}
-	f.expect("i-1 classic v2", *must(classic.DescribeLoadBalancers(ctx, nil)).LoadBalancerDescriptions[0].Instances[0].InstanceId,
-		*must(classic.DescribeTags(ctx, &elb.DescribeTagsInput{LoadBalancerNames: []string{"old"}})).TagDescriptions[0].Tags[0].Value,
-		*must(v2.DescribeTags(ctx, &elbv2.DescribeTagsInput{ResourceArns: arns})).TagDescriptions[0].Tags[0].Value)
-	f.expectError("ValidationError", failure(v2.DescribeTags(ctx, &elbv2.DescribeTagsInput{ResourceArns: slices.Repeat(arns, 21)})))
+	f.expect("one", *parameter.Parameter.Value)
 }
 
 func TestAPolicyAllowsOnlyWhatItNames(t *testing.T) {
 	f, ctx := start(t), t.Context()
 	cfg := f.as(must(f.AddPrincipal("narrow", []byte(`{"Statement":[{"Effect":"Allow","Action":"autoscaling:Delete*",
-		"Resource":"arn:aws:autoscaling:*:autoScalingGroupName/*","Condition":{"StringEquals":{"aws:ResourceTag/managed":true}}}]}`))))
+		"Resource":"arn:aws:autoscaling:*:autoScalingGroupName/*","Condition":{"StringEquals":{"aws:ResourceTag/managed":"true"}}}]}`))))
 	for managed, want := range map[string]string{"true": "", "false": "AccessDenied: User: arn:aws:sts::123456789012:assumed-role/narrow/"} {
 		f.AddGroup(cloud.Group{Name: managed, Tags: map[string]string{"managed": managed}, Hooks: []cloud.Hook{{Name: "h"}}})
 		f.expectError(want, failure(autoscaling.NewFromConfig(cfg).DeleteLifecycleHook(ctx, &autoscaling.DeleteLifecycleHookInput{AutoScalingGroupName: &managed, LifecycleHookName: new("h")})))
@@ -69,6 +58,8 @@ func TestAPolicyAllowsOnlyWhatItNames(t *testing.T) {
 	f.expect("true", f.Calls("eks:ListClusters")[0].Denied)
 	f.expectError("AuthFailure", failure(ec2.NewFromConfig(f.as(cloud.Principal{Credentials: aws.Credentials{AccessKeyID: "ASIAUNKNOWN", SecretAccessKey: "x"}})).DescribeInstances(ctx, nil)))
 	f.expectError("policy of r", failure(f.AddPrincipal("r", []byte(`{"Statement":{"Effect":"Allow","Action":"*","Resource":"*","NotAction":"a"}}`))))
+	f.expectError("policy of r", failure(f.AddPrincipal("r", []byte(`{"Statement":{"Effect":"Deny","Action":"*","Resource":"*"}}`))))
+	f.expectError("policy of r", failure(f.AddPrincipal("r", []byte(`{"Statement":{"Effect":"Allow","Action":"*","Resource":"*","Condition":{"Bool":{"a":"true"}}}}`))))
 }
 
 func TestANodeReportsOnlyItself(t *testing.T) {

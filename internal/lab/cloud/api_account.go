@@ -22,7 +22,6 @@ var (
 		"GetAccountSettings":     {run: getAccountSettings},
 	}
 	ssmOperations    = map[string]operation{"GetParameter": {getParameter, arnScope(namedParameter)}}
-	stsOperations    = map[string]operation{"GetCallerIdentity": {run: getCallerIdentity}}
 	eventsOperations = map[string]operation{"PutEvents": {putEvents, busScope}}
 )
 
@@ -63,7 +62,7 @@ func describeCluster(c *Cloud, r *request) (object, error) {
 	}
 	o := object{
 		"name": k.Name, "arn": clusterARN(c, r), "status": k.Status, "version": "1.34", "accessConfig": object{"authenticationMode": "API"},
-		"resourcesVpcConfig":   object{"vpcId": k.VPC, "endpointPublicAccess": !k.Private, "endpointPrivateAccess": true},
+		"resourcesVpcConfig":   object{"vpcId": DefaultVPC, "endpointPublicAccess": true, "endpointPrivateAccess": true},
 		"certificateAuthority": object{}, "zonalShiftConfig": object{"enabled": k.ZonalShift != ""},
 	}
 	tags := object{}
@@ -136,10 +135,6 @@ func getParameter(c *Cloud, r *request) (object, error) {
 		value = "AQICAH" + randomHex(64)
 	}
 	return object{"Parameter": object{"ARN": arn, "Name": r.get("Name"), "Type": "SecureString", "Value": value, "Version": 1}}, nil
-}
-
-func getCallerIdentity(c *Cloud, r *request) (object, error) {
-	return object{"Account": c.opts.Account, "Arn": r.caller.Session, "UserId": r.caller.keys["aws:userid"][0]}, nil
 }
 
 type busEntry struct {

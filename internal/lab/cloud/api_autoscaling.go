@@ -3,7 +3,6 @@ package cloud
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -60,19 +59,6 @@ func describeGroups(c *Cloud, r *request) (object, error) {
 		return nil, invalid("The number of group names that may be passed in is limited to %d", cmp.Or(limit, 50))
 	}
 	found := filter(c.groups.all, func(g *group) bool { return !g.gone() && among(names, g.Name) })
-	for n, name := range r.list("Filters.member.%d.Name") {
-		wanted := anyOf(r.list(fmt.Sprintf("Filters.member.%d.Values.member.%%d", n+1)))
-		key, byValue := strings.CutPrefix(name, "tag:")
-		if !byValue && name != "tag-key" {
-			return nil, invalid("Filter type %s is not correct.", name)
-		}
-		found = filter(found, func(g *group) bool {
-			if byValue {
-				return slices.ContainsFunc(tagValue(g.Tags, key), wanted)
-			}
-			return slices.ContainsFunc(slices.Collect(maps.Keys(g.Tags)), wanted)
-		})
-	}
 	return page(r, records(50, 100), "AutoScalingGroups", found, func(g *group) object {
 		return c.renderGroup(g, r.get("IncludeInstances") != "false")
 	})

@@ -10,14 +10,9 @@ import (
 var (
 	targetGroupOperations = map[string]operation{
 		"DescribeTargetGroups": {run: describeTargetGroups},
-		"DescribeTags":         {run: targetGroups.describeTags},
 		"DescribeTargetHealth": {run: describeTargetHealth},
 	}
-	classicOperations = map[string]operation{
-		"DescribeLoadBalancers":  {run: describeClassics},
-		"DescribeTags":           {run: classics.describeTags},
-		"DescribeInstanceHealth": {run: describeInstanceHealth},
-	}
+	classicOperations = map[string]operation{"DescribeInstanceHealth": {run: describeInstanceHealth}}
 	taggingOperations = map[string]operation{"GetResources": {run: getResources}}
 
 	balancerPaging = paging{size: "PageSize", token: "Marker", next: "NextMarker", usual: 400, fewest: 1, utmost: 400}
@@ -26,13 +21,12 @@ var (
 // family is how one of the two load balancing APIs names its resources.
 type family struct {
 	classic bool
-	field   string
 	missing apiError
 }
 
 var (
-	targetGroups = family{false, "ResourceArn", apiError{400, "TargetGroupNotFound", "One or more target groups not found"}}
-	classics     = family{true, "LoadBalancerName", apiError{400, "LoadBalancerNotFound", "There is no ACTIVE Load Balancer with that name"}}
+	targetGroups = family{false, apiError{400, "TargetGroupNotFound", "One or more target groups not found"}}
+	classics     = family{true, apiError{400, "LoadBalancerNotFound", "There is no ACTIVE Load Balancer with that name"}}
 )
 
 func (b *balancer) id() string {
@@ -52,17 +46,6 @@ func (f family) find(c *Cloud, ids ...string) ([]*balancer, error) {
 		return nil, &f.missing
 	}
 	return found, nil
-}
-
-func (f family) describeTags(c *Cloud, r *request) (object, error) {
-	ids := r.list(f.field + "s.member.%d")
-	if len(ids) == 0 {
-		return nil, invalid("At least one resource must be specified")
-	}
-	found, err := f.find(c, ids...)
-	return object{"TagDescriptions": each(found, func(b *balancer) object {
-		return object{f.field: b.id(), "Tags": tagList(b.Tags, "Key", "Value")}
-	})}, err
 }
 
 // held lists the targets that are registered or still draining.
@@ -95,16 +78,11 @@ func describeTargetHealth(c *Cloud, r *request) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, ids := found[0], r.list("Targets.member.%d.Id")
-	if len(ids) == 0 {
-		ids = b.held()
-	}
-	return object{"TargetHealthDescriptions": each(ids, func(id string) object {
+	b := found[0]
+	return object{"TargetHealthDescriptions": each(b.held(), func(id string) object {
 		health := object{"State": "healthy"}
-		held, draining := b.holds(id)
+		_, draining := b.holds(id)
 		switch i := c.instances.byName[id]; {
-		case !held:
-			health = object{"State": "unused", "Reason": "Target.NotRegistered"}
 		case draining:
 			health = object{"State": "draining", "Reason": "Target.DeregistrationInProgress"}
 		case b.Unattached:
@@ -116,32 +94,16 @@ func describeTargetHealth(c *Cloud, r *request) (object, error) {
 	})}, nil
 }
 
-func describeClassics(c *Cloud, r *request) (object, error) {
-	found, err := classics.find(c, r.list("LoadBalancerNames.member.%d")...)
-	if err != nil {
-		return nil, err
-	}
-	return page(r, balancerPaging, "LoadBalancerDescriptions", found, func(b *balancer) object {
-		registered := filter(b.held(), func(id string) bool { return b.targets[id].IsZero() })
-		return object{"LoadBalancerName": b.Name, "VPCId": b.VPC, "Instances": each(registered, func(id string) object { return object{"InstanceId": id} })}
-	})
-}
-
 func describeInstanceHealth(c *Cloud, r *request) (object, error) {
 	found, err := classics.find(c, r.get("LoadBalancerName"))
 	if err != nil {
 		return nil, err
 	}
-	b, ids := found[0], r.list("Instances.member.%d.InstanceId")
-	if len(ids) == 0 {
-		ids = b.held()
-	}
-	return object{"InstanceStates": each(ids, func(id string) object {
+	b := found[0]
+	return object{"InstanceStates": each(b.held(), func(id string) object {
 		state, description := "InService", "N/A"
-		held, draining := b.holds(id)
+		_, draining := b.holds(id)
 		switch i := c.instances.byName[id]; {
-		case !held:
-			state, description = "OutOfService", "Instance is not currently registered with the LoadBalancer."
 		case draining:
 			description = "Instance deregistration currently in progress."
 		case i != nil && i.State != Running:

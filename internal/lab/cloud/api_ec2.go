@@ -94,14 +94,8 @@ func (c *Cloud) namedInstances(r *request) ([]*Instance, error) {
 func describeInstances(c *Cloud, r *request) (object, error) {
 	known := fields[*Instance]{
 		"instance-id": instanceID, "instance-state-name": instanceState,
-		"instance-lifecycle":      func(i *Instance) []string { return []string{i.purchase()} },
 		"capacity-reservation-id": func(i *Instance) []string { return []string{i.CapacityBlock} },
 		"tag-key":                 func(i *Instance) []string { return slices.Collect(maps.Keys(i.Tags)) },
-	}
-	for _, name := range r.list("Filter.%d.Name") {
-		if key, ok := strings.CutPrefix(name, "tag:"); ok {
-			known[name] = func(i *Instance) []string { return tagValue(i.Tags, key) }
-		}
 	}
 	found, err := c.namedInstances(r)
 	if c.zoneDown != "" && (!r.params.Has("InstanceId.1") || slices.ContainsFunc(found, func(i *Instance) bool { return i.Zone == c.zoneDown })) {
@@ -114,15 +108,8 @@ func describeInstances(c *Cloud, r *request) (object, error) {
 		return nil, err
 	}
 	return page(r, ec2Paging, "reservationSet", found, func(i *Instance) object {
-		return object{"reservationId": "r" + i.ID[1:], "ownerId": c.opts.Account, "instancesSet": []any{i.render()}}
+		return object{"reservationId": "r" + i.ID[1:], "ownerId": account, "instancesSet": []any{i.render()}}
 	})
-}
-
-func tagValue(tags map[string]string, key string) []string {
-	if value, ok := tags[key]; ok {
-		return []string{value}
-	}
-	return nil
 }
 
 func (i *Instance) renderState() object { return object{"name": i.State, "code": stateCodes[i.State]} }
@@ -136,7 +123,7 @@ func (i *Instance) render() object {
 		"hibernationOptions": object{"configured": i.Hibernation}, "tagSet": tagList(i.Tags, "key", "value"),
 	}
 	if i.State != Terminated {
-		o["privateDnsName"], o["privateIpAddress"], o["vpcId"] = i.PrivateDNS, i.PrivateIP, i.VPC
+		o["privateDnsName"], o["privateIpAddress"], o["vpcId"] = i.PrivateDNS, i.PrivateIP, DefaultVPC
 	}
 	if i.StateReason != "" {
 		o["stateReason"] = object{"code": i.StateReason, "message": i.StateReason + ": " + reasonTexts[i.StateReason]}
@@ -170,12 +157,7 @@ func describeInstanceTags(c *Cloud, r *request) (object, error) {
 			all = append(all, tag{i.ID, key, value})
 		}
 	}
-	found, err := applyFilters(r, all, fields[tag]{
-		"resource-id":   func(t tag) []string { return []string{t.id} },
-		"resource-type": func(tag) []string { return []string{"instance"} },
-		"key":           func(t tag) []string { return []string{t.key} },
-		"value":         func(t tag) []string { return []string{t.value} },
-	})
+	found, err := applyFilters(r, all, fields[tag]{"resource-id": func(t tag) []string { return []string{t.id} }})
 	if err != nil {
 		return nil, err
 	}
@@ -186,8 +168,7 @@ func describeInstanceTags(c *Cloud, r *request) (object, error) {
 }
 
 func describeSpotRequests(c *Cloud, r *request) (object, error) {
-	ids := r.list("SpotInstanceRequestId.%d")
-	spots := filter(c.instances.all, func(i *Instance) bool { return i.Spot && among(ids, i.spotRequestID()) })
+	spots := filter(c.instances.all, func(i *Instance) bool { return i.Spot })
 	found, err := applyFilters(r, spots, fields[*Instance]{
 		"instance-id": instanceID,
 		"status-code": func(i *Instance) []string { return []string{i.SpotStatus} },
@@ -234,9 +215,7 @@ func describeInstanceStatus(c *Cloud, r *request) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.get("IncludeAllInstances") != "true" {
-		found = filter(found, func(i *Instance) bool { return i.State == Running })
-	}
+	found = filter(found, func(i *Instance) bool { return i.State == Running })
 	p := ec2Paging
 	p.usual = 1000
 	return page(r, p, "instanceStatusSet", found, func(i *Instance) object {

@@ -76,8 +76,8 @@ func (c *Cloud) Publish(envelope []byte) error {
 func (c *Cloud) emit(source, detailType string, at time.Time, resources []string, detail any) (id string) {
 	id = uuid()
 	envelope := mustJSON(object{
-		"version": "0", "id": id, "detail-type": detailType, "source": source, "account": c.opts.Account,
-		"time": at.UTC().Format(time.RFC3339), "region": c.opts.Region, "resources": append([]string{}, resources...), "detail": detail,
+		"version": "0", "id": id, "detail-type": detailType, "source": source, "account": account,
+		"time": at.UTC().Format(time.RFC3339), "region": region, "resources": append([]string{}, resources...), "detail": detail,
 	})
 	c.route(Event{Source: source, DetailType: detailType, JSON: envelope})
 	return id
@@ -91,8 +91,8 @@ func (c *Cloud) route(e Event) {
 	}
 	c.events = append(c.events, e)
 	deliver := func() {
-		for _, name := range e.Rules {
-			c.invoke(Invocation{Payload: e.JSON, Rule: name})
+		for range e.Rules {
+			c.invoke(Invocation{Payload: e.JSON})
 		}
 	}
 	if intercept := c.intercept; intercept != nil && len(e.Rules) > 0 {

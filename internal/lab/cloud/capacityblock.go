@@ -1,7 +1,6 @@
 package cloud
 
 import (
-	"slices"
 	"time"
 )
 
@@ -60,12 +59,7 @@ func (b *CapacityBlock) state() string {
 func blockID(reservation string) string { return "cb" + reservation[2:] }
 
 func describeReservations(c *Cloud, r *request) (object, error) {
-	ids := r.list("CapacityReservationId.%d")
-	if at := slices.IndexFunc(ids, func(id string) bool { return c.blocks.byName[id] == nil }); at >= 0 {
-		return nil, badRequest("InvalidCapacityReservationId.NotFound", "The capacity reservation ID '%s' does not exist", ids[at])
-	}
-	named := filter(c.blocks.all, func(b *CapacityBlock) bool { return among(ids, b.id) })
-	found, err := applyFilters(r, named, fields[*CapacityBlock]{"state": func(b *CapacityBlock) []string { return []string{b.state()} }})
+	found, err := applyFilters(r, c.blocks.all, fields[*CapacityBlock]{"state": func(b *CapacityBlock) []string { return []string{b.state()} }})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +67,7 @@ func describeReservations(c *Cloud, r *request) (object, error) {
 	p.fewest = 1
 	return page(r, p, "capacityReservationSet", found, func(b *CapacityBlock) object {
 		o := object{
-			"capacityReservationId": b.id, "capacityBlockId": blockID(b.id), "reservationType": "capacity-block", "ownerId": c.opts.Account,
+			"capacityReservationId": b.id, "capacityBlockId": blockID(b.id), "reservationType": "capacity-block", "ownerId": account,
 			"instanceType": b.instanceType, "instanceMatchCriteria": "targeted", "state": b.state(), "endDate": b.End, "endDateType": "limited",
 		}
 		if b.UltraServer { // Only an UltraServer's reservation has a launch status.

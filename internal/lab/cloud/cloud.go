@@ -24,10 +24,11 @@ import (
 	"golang.org/x/time/rate"
 )
 
+// Every Cloud is the same account and region.
+const region, account = "us-east-1", "123456789012"
+
 // Options configure a Cloud. The zero value works.
 type Options struct {
-	Region   string // default us-east-1
-	Account  string // default 123456789012
 	Function string // the one Lambda function's name, default lastcall
 	Seed     uint64 // for faults that happen by chance
 
@@ -50,7 +51,6 @@ type Options struct {
 type Invocation struct {
 	Payload []byte
 	Trace   string // the X-Amzn-Trace-Id of the caller, if it sent one
-	Rule    string // the rule that matched; empty for lambda:Invoke
 }
 
 // Cloud is a running stand-in.
@@ -94,8 +94,6 @@ type Cloud struct {
 
 // Start serves an empty account on a free loopback port.
 func Start(opts Options) *Cloud {
-	opts.Region = cmp.Or(opts.Region, "us-east-1")
-	opts.Account = cmp.Or(opts.Account, "123456789012")
 	opts.Function = cmp.Or(opts.Function, "lastcall")
 	opts.Transition = cmp.Or(opts.Transition, 100*time.Millisecond)
 	ctx, stop := context.WithCancel(context.Background())
@@ -132,14 +130,14 @@ func (c *Cloud) Close() {
 func (c *Cloud) URL() string { return c.server.URL }
 
 // Region is the region's name.
-func (c *Cloud) Region() string { return c.opts.Region }
+func (c *Cloud) Region() string { return region }
 
 // Account is the account's ID.
-func (c *Cloud) Account() string { return c.opts.Account }
+func (c *Cloud) Account() string { return account }
 
 // ARN names a resource of this account and region, as in ARN("ec2", "instance/i-0abc").
 func (c *Cloud) ARN(service, resource string) string {
-	return fmt.Sprintf("arn:aws:%s:%s:%s:%s", service, c.opts.Region, c.opts.Account, resource)
+	return fmt.Sprintf("arn:aws:%s:%s:%s:%s", service, region, account, resource)
 }
 
 // lock is used as "defer c.lock()()". Exported methods, requests and timers

@@ -30,7 +30,6 @@ type Fault struct {
 // Call is one request that reached the server, a retry included.
 type Call struct {
 	Action string // as IAM names it
-	Role   string
 	Time   time.Time
 	Denied bool
 	Error  string // the error's code, Hang, or empty

@@ -42,7 +42,7 @@ type group struct {
 	members    []*Instance
 	activities []*activity
 	scaling    *Scaling
-	launching  int // launches that wait out their delay
+	launching  int // launches that wait for Scaling.Next
 }
 
 type activity struct {

@@ -25,14 +25,14 @@ const (
 	SpotHibernate = "hibernate"
 )
 
-// DefaultVPC holds every instance, cluster and balancer that names no other.
+// DefaultVPC holds every instance and cluster, and each balancer that names no other.
 const DefaultVPC = "vpc-0a1b2c3d4e5f60718"
 
 const noticePeriod = 2 * time.Minute
 
 // Instance is an EC2 instance. Empty fields get plausible values when it is added.
 type Instance struct {
-	ID, Type, Zone, VPC   string
+	ID, Type, Zone        string
 	PrivateIP, PrivateDNS string // EC2 hides both once the instance is terminated
 	Group                 string // its Auto Scaling group, if any
 	Tags                  map[string]string
@@ -82,19 +82,14 @@ func (c *Cloud) AddInstance(spec Instance) Instance {
 
 func (c *Cloud) create(spec Instance) *Instance {
 	i, n := &spec, len(c.instances.all)+10
-	domain := c.opts.Region + ".compute.internal"
-	if c.opts.Region == "us-east-1" {
-		domain = "ec2.internal"
-	}
 	i.ID = cmp.Or(i.ID, fmt.Sprintf("i-0%016x", 0xa1b2c3d4e5000000+uint64(n)))
 	if i.CapacityBlock != "" {
 		i.Type = c.blocks.must(i.CapacityBlock).instanceType
 	}
 	i.Type = cmp.Or(i.Type, "m5.large")
-	i.Zone = cmp.Or(i.Zone, c.opts.Region+"a")
-	i.VPC = cmp.Or(i.VPC, DefaultVPC)
+	i.Zone = cmp.Or(i.Zone, region+"a")
 	i.PrivateIP = cmp.Or(i.PrivateIP, fmt.Sprintf("10.0.%d.%d", n/256, n%256))
-	i.PrivateDNS = cmp.Or(i.PrivateDNS, "ip-"+strings.ReplaceAll(i.PrivateIP, ".", "-")+"."+domain)
+	i.PrivateDNS = cmp.Or(i.PrivateDNS, "ip-"+strings.ReplaceAll(i.PrivateIP, ".", "-")+".ec2.internal")
 	i.Tags = cloneTags(i.Tags)
 	if i.Spot {
 		i.SpotStatus, i.SpotUpdated = "fulfilled", i.LaunchTime

@@ -82,12 +82,12 @@ func (c *Cloud) announce(m *Maintenance) {
 		entities = append(entities, object{"entityValue": c.instances.must(id).ID, "status": entityStatus})
 	}
 	detail := object{
-		"eventArn": "arn:aws:health:" + c.opts.Region + "::event/EC2/" + code + "/" + code + "_" + m.id[len(m.id)-16:],
+		"eventArn": "arn:aws:health:" + region + "::event/EC2/" + code + "/" + code + "_" + m.id[len(m.id)-16:],
 		"service":  "EC2", "eventTypeCode": code, "eventTypeCategory": "scheduledChange", "eventScopeCode": "ACCOUNT_SPECIFIC",
-		"communicationId": randomHex(40) + "-1", "statusCode": status, "eventRegion": c.opts.Region,
+		"communicationId": randomHex(40) + "-1", "statusCode": status, "eventRegion": region,
 		"startTime": m.NotBefore.UTC().Format(http.TimeFormat), "lastUpdatedTime": now.UTC().Format(http.TimeFormat),
 		"eventDescription": []object{{"language": "en_US", "latestDescription": m.description()}},
-		"affectedEntities": entities, "affectedAccount": c.opts.Account, "page": "1", "totalPages": "1", "backupEvent": "false",
+		"affectedEntities": entities, "affectedAccount": account, "page": "1", "totalPages": "1", "backupEvent": "false",
 	}
 	if !m.NotAfter.IsZero() {
 		detail["endTime"] = m.NotAfter.UTC().Format(http.TimeFormat)

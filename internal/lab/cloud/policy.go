@@ -13,10 +13,11 @@ import (
 // keys are a request's condition keys, named in lower case.
 type keys map[string][]string
 
+// statement only allows. What the template does not use, such as Deny, is refused.
 type statement struct {
 	Sid, Effect      string
-	Action, Resource oneOrMany[scalar]
-	Condition        map[string]map[string]oneOrMany[scalar]
+	Action, Resource oneOrMany[string]
+	Condition        map[string]map[string]oneOrMany[string]
 }
 
 // oneOrMany is a list, which a policy may write as its only element.
@@ -31,17 +32,6 @@ func (l *oneOrMany[T]) UnmarshalJSON(data []byte) error {
 	return d.Decode((*[]T)(l))
 }
 
-// scalar is text, which a policy may write as a bare boolean or number.
-type scalar string
-
-func (s *scalar) UnmarshalJSON(data []byte) error {
-	if data[0] != '"' && data[0] != '{' && data[0] != '[' {
-		*s = scalar(data)
-		return nil
-	}
-	return json.Unmarshal(data, (*string)(s))
-}
-
 func parsePolicies(documents [][]byte) ([]statement, error) {
 	var all []statement
 	for _, text := range documents {
@@ -52,11 +42,11 @@ func parsePolicies(documents [][]byte) ([]statement, error) {
 		all = append(all, document.Statement...)
 	}
 	for _, s := range all {
-		if s.Effect != "Allow" && s.Effect != "Deny" || len(s.Action) == 0 || len(s.Resource) == 0 {
-			return nil, fmt.Errorf("the statement for %v needs an Effect, an Action and a Resource", s.Action)
+		if s.Effect != "Allow" || len(s.Action) == 0 || len(s.Resource) == 0 {
+			return nil, fmt.Errorf("the statement for %v needs the Effect Allow, an Action and a Resource", s.Action)
 		}
 		for name := range s.Condition {
-			if op := parseOperator(name); op.compare == nil && name != "Null" {
+			if operators[name] == nil {
 				return nil, fmt.Errorf("the condition operator %s is not supported", name)
 			}
 		}
@@ -65,26 +55,18 @@ func parsePolicies(documents [][]byte) ([]statement, error) {
 }
 
 func allows(statements []statement, action, resource string, k keys) bool {
-	allowed := false
-	for _, s := range statements {
-		if s.applies(action, resource, k) {
-			if s.Effect == "Deny" {
-				return false
-			}
-			allowed = true
-		}
-	}
-	return allowed
+	return slices.ContainsFunc(statements, func(s statement) bool { return s.applies(action, resource, k) })
 }
 
 func (s statement) applies(action, resource string, k keys) bool {
-	named := func(p scalar) bool { return like(strings.ToLower(string(p)), strings.ToLower(action)) }
-	if !slices.ContainsFunc(s.Action, named) || !k.anyMatch(s.Resource, resource, like) {
+	namesAction := func(pattern string) bool { return like(strings.ToLower(pattern), strings.ToLower(action)) }
+	namesResource := func(pattern string) bool { return like(pattern, resource) }
+	if !slices.ContainsFunc(s.Action, namesAction) || !slices.ContainsFunc(k.resolve(s.Resource), namesResource) {
 		return false
 	}
 	for name, conditions := range s.Condition {
 		for key, wanted := range conditions {
-			if !k.satisfy(name, k[strings.ToLower(key)], wanted) {
+			if !operators[name](k[strings.ToLower(key)], k.resolve(wanted)) {
 				return false
 			}
 		}
@@ -92,56 +74,39 @@ func (s statement) applies(action, resource string, k keys) bool {
 	return true
 }
 
-type operator struct {
-	compare                   func(wanted, got string) bool
-	negated, ifExists, forAll bool
-	forAny                    bool
-}
-
-func parseOperator(name string) (op operator) {
-	name, op.forAll = strings.CutPrefix(name, "ForAllValues:")
-	name, op.forAny = strings.CutPrefix(name, "ForAnyValue:")
-	name, op.ifExists = strings.CutSuffix(name, "IfExists")
-	op.negated = strings.Contains(name, "Not")
-	switch strings.Replace(name, "Not", "", 1) {
-	case "StringEquals":
-		op.compare = func(wanted, got string) bool { return wanted == got }
-	case "StringEqualsIgnoreCase", "Bool":
-		op.compare = strings.EqualFold
-	case "StringLike", "ArnLike", "ArnEquals":
-		op.compare = like
-	}
-	return op
-}
-
-func (k keys) satisfy(name string, got []string, wanted []scalar) bool {
-	if name == "Null" {
-		return slices.Contains(wanted, scalar(strconv.FormatBool(len(got) == 0)))
-	}
-	op := parseOperator(name)
-	if len(got) == 0 {
-		return op.ifExists || op.forAll || op.negated && !op.forAny
-	}
-	passes := func(value string) bool { return k.anyMatch(wanted, value, op.compare) != op.negated }
-	if op.forAll {
-		return !slices.ContainsFunc(got, func(value string) bool { return !passes(value) })
-	}
-	return slices.ContainsFunc(got, passes)
+// operators test a key's values in a request against those in a condition.
+var operators = map[string]func(got, wanted []string) bool{
+	"Null": func(got, wanted []string) bool {
+		return slices.Contains(wanted, strconv.FormatBool(len(got) == 0))
+	},
+	"StringEquals": func(got, wanted []string) bool {
+		return slices.ContainsFunc(got, func(value string) bool { return slices.Contains(wanted, value) })
+	},
+	"ForAllValues:StringEquals": func(got, wanted []string) bool {
+		return !slices.ContainsFunc(got, func(value string) bool { return !slices.Contains(wanted, value) })
+	},
+	// A negated operator is true of a request that lacks the key. No key that this one tests has several values.
+	"StringNotEqualsIgnoreCase": func(got, wanted []string) bool {
+		return len(got) == 0 || !slices.ContainsFunc(wanted, func(value string) bool { return strings.EqualFold(value, got[0]) })
+	},
 }
 
 var policyVariable = regexp.MustCompile(`\$\{[^}]+\}`)
 
-// anyMatch fills in policy variables. A value with one that the request lacks matches nothing.
-func (k keys) anyMatch(wanted []scalar, got string, compare func(wanted, got string) bool) bool {
-	return slices.ContainsFunc(wanted, func(w scalar) bool {
-		resolved := true
-		text := policyVariable.ReplaceAllStringFunc(string(w), func(variable string) string {
+// resolve fills in policy variables, and drops a text with one that the request lacks.
+func (k keys) resolve(texts []string) (resolved []string) {
+	for _, text := range texts {
+		known := true
+		text = policyVariable.ReplaceAllStringFunc(text, func(variable string) string {
 			values := k[strings.ToLower(variable[2:len(variable)-1])]
-			resolved = resolved && len(values) == 1
+			known = known && len(values) == 1
 			return strings.Join(values, "")
 		})
-		return resolved && compare(text, got)
-	})
+		if known {
+			resolved = append(resolved, text)
+		}
+	}
+	return resolved
 }
 
 // like matches with the wildcards * and ?, as IAM and EC2's filters do.

@@ -51,15 +51,10 @@ func (c *Cloud) addPrincipal(role, session string, own keys, policies [][]byte) 
 		return Principal{}, fmt.Errorf("policy of %s: %w", role, err)
 	}
 	p := Principal{
-		Role:        "arn:aws:iam::" + c.opts.Account + ":role/" + role,
-		Session:     "arn:aws:sts::" + c.opts.Account + ":assumed-role/" + role + "/" + session,
+		Role:        "arn:aws:iam::" + account + ":role/" + role,
+		Session:     "arn:aws:sts::" + account + ":assumed-role/" + role + "/" + session,
 		Credentials: aws.Credentials{AccessKeyID: "ASIA" + rand.Text()[:16], SecretAccessKey: randomHex(40), SessionToken: rand.Text()},
 	}
-	own["aws:userid"] = []string{"AROALAB:" + session}
-	own["aws:principalarn"] = []string{p.Role}
-	own["aws:principalaccount"] = []string{c.opts.Account}
-	own["aws:resourceaccount"] = []string{c.opts.Account}
-	own["aws:requestedregion"] = []string{c.opts.Region}
 	defer c.lock()()
 	c.principals[p.Credentials.AccessKeyID] = &identity{p, statements, own}
 	return p, nil
@@ -69,7 +64,7 @@ func (c *Cloud) addPrincipal(role, session string, own keys, policies [][]byte) 
 func (c *Cloud) Env(p Principal) []string {
 	return []string{
 		"AWS_ENDPOINT_URL=" + c.URL(),
-		"AWS_REGION=" + c.opts.Region,
+		"AWS_REGION=" + region,
 		"AWS_ACCESS_KEY_ID=" + p.Credentials.AccessKeyID,
 		"AWS_SECRET_ACCESS_KEY=" + p.Credentials.SecretAccessKey,
 		"AWS_SESSION_TOKEN=" + p.Credentials.SessionToken,
@@ -80,7 +75,7 @@ func (c *Cloud) Env(p Principal) []string {
 // Config does the same as Env for clients in this process.
 func (c *Cloud) Config(p Principal) aws.Config {
 	return aws.Config{
-		Region:       c.opts.Region,
+		Region:       region,
 		BaseEndpoint: aws.String(c.URL()),
 		Credentials:  credentials.StaticCredentialsProvider{Value: p.Credentials},
 		HTTPClient:   plainBodies{c.server.Client()},
@@ -150,7 +145,7 @@ func (c *Cloud) signature(u url.URL, cluster string, creds aws.Credentials, at t
 	req := &http.Request{Method: http.MethodGet, URL: &u, Header: http.Header{}}
 	req.Header.Set(clusterHeader, cluster)
 	// Presigning fails only without credentials, and then nothing matches.
-	again, _, _ := v4.NewSigner().PresignHTTP(context.Background(), creds, req, emptySHA256, "sts", c.opts.Region, at)
+	again, _, _ := v4.NewSigner().PresignHTTP(context.Background(), creds, req, emptySHA256, "sts", region, at)
 	_, signature, _ := strings.Cut(again, "X-Amz-Signature=")
 	return signature
 }

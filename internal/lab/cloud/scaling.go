@@ -8,8 +8,6 @@ import (
 
 // Scaling makes a group launch by itself. See [Cloud.AutoLaunch].
 type Scaling struct {
-	// Delay passes between a shortfall and its launch. One report has 25 s after a detach.
-	Delay time.Duration
 	// HealthCheck passes between a member's end and its replacement. Reports have 60 to 120 s.
 	HealthCheck time.Duration
 	// Next describes each new instance. It may call the Cloud, and must not block for long.
@@ -75,7 +73,7 @@ func (g *group) shortfall() int {
 func (c *Cloud) fill(g *group) {
 	for ; g.launches() && g.launching < g.shortfall(); g.launching++ {
 		next := g.scaling.Next
-		c.after(g.scaling.Delay, func() { c.post(func() { c.launchFor(g, next()) }) })
+		c.post(func() { c.launchFor(g, next()) })
 	}
 }
 

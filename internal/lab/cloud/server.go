@@ -77,9 +77,7 @@ func (c *Cloud) pause(raw *http.Request, over <-chan time.Time) bool {
 func (c *Cloud) call(r *request) (object, *apiError) {
 	defer c.lock()()
 	entry := Call{Action: r.action(), Time: time.Now()}
-	if r.caller = c.principals[r.accessKey]; r.caller != nil {
-		entry.Role = r.caller.Role
-	}
+	r.caller = c.principals[r.accessKey]
 	answer, err := c.dispatch(r)
 	failure, failed := errors.AsType[*apiError](err)
 	if failed {
@@ -89,11 +87,20 @@ func (c *Cloud) call(r *request) (object, *apiError) {
 	return answer, failure
 }
 
+// unserved parameters are refused, since to ignore one would give a wrong answer.
+var unserved = []string{
+	"Filters.member.1.Name", "Targets.member.1.Id", "Instances.member.1.InstanceId",
+	"SpotInstanceRequestId.1", "CapacityReservationId.1", "IncludeAllInstances",
+}
+
 func (c *Cloud) dispatch(r *request) (object, error) {
 	s, action := r.service, r.action()
 	op, known := s.operations[r.name]
 	if !known {
 		return nil, badRequest("InvalidAction", "The stand-in does not serve %s.", action)
+	}
+	if at := slices.IndexFunc(unserved, r.params.Has); at >= 0 {
+		return nil, badRequest(s.invalid, "The stand-in does not serve %s with %s.", action, unserved[at])
 	}
 	if r.caller == nil {
 		return nil, &s.stranger
@@ -112,8 +119,7 @@ func (c *Cloud) dispatch(r *request) (object, error) {
 		resource, k = op.scope(c, r)
 	}
 	maps.Copy(k, r.caller.keys)
-	needsPermission := action != "sts:GetCallerIdentity"
-	if fault == Deny || needsPermission && !allows(r.caller.statements, action, resource, k) {
+	if fault == Deny || !allows(r.caller.statements, action, resource, k) {
 		denied := s.denied
 		denied.message += fmt.Sprintf("User: %s is not authorized to perform: %s on resource: %s because no identity-based policy allows the %[2]s action",
 			r.caller.Session, action, resource)

@@ -73,7 +73,6 @@ var services = map[string]*service{
 	"elasticloadbalancing":           newService("elasticloadbalancing", awsQuery, targetGroupOperations),
 	"elasticloadbalancing2012-06-01": newService("elasticloadbalancing", awsQuery, classicOperations),
 	"tagging":                        newService("tag", rpcCBOR, taggingOperations),
-	"sts":                            newService("sts", awsQuery, stsOperations),
 	"eks":                            newService("eks", restJSON, eksOperations),
 	"arc-zonal-shift":                newService("arc-zonal-shift", restJSON, map[string]operation{"GetManagedResource": {run: getManagedResource}}),
 	"lambda":                         newService("lambda", restJSON, lambdaOperations),

@@ -56,12 +56,12 @@ func Mutate(jsonPatch string) *admissionv1.AdmissionResponse {
 }
 
 // Policy is a ValidatingAdmissionPolicy on a tenant's namespace, or on its nodes.
+// It refuses with a 422.
 type Policy struct {
 	Resource   string                       // as in Webhook
 	Operations []registration.OperationType // default CREATE and UPDATE
 	Expression string                       // CEL that is true of what is admitted
 	Message    string
-	Reason     metav1.StatusReason // default Invalid, which is a 422
 }
 
 // AddWebhook returns once the webhook is in force, and remove once it no longer
@@ -158,7 +158,7 @@ func (t *Tenant) AddPolicy(ctx context.Context, p Policy) (remove func(), err er
 			MatchConstraints: match,
 			Validations: []registration.Validation{
 				{Expression: notCanary, Message: canaryRefusal},
-				{Expression: p.Expression, Message: p.Message, Reason: new(cmp.Or(p.Reason, metav1.StatusReasonInvalid))},
+				{Expression: p.Expression, Message: p.Message},
 			},
 		}}),
 		create(ctx, bindings, &registration.ValidatingAdmissionPolicyBinding{ObjectMeta: t.meta(name), Spec: registration.ValidatingAdmissionPolicyBindingSpec{

@@ -59,7 +59,6 @@ type Rule struct {
 
 // Schedule sends the function the same input again and again.
 type Schedule struct {
-	Name  string
 	Every time.Duration
 	Input json.RawMessage
 }
@@ -162,7 +161,7 @@ func (s *Stack) addEvent(name string, e event) error {
 		if err != nil {
 			return err
 		}
-		s.Schedules = append(s.Schedules, Schedule{name, every, json.RawMessage(p.Input)})
+		s.Schedules = append(s.Schedules, Schedule{every, json.RawMessage(p.Input)})
 	case e.Type == "EventBridgeRule":
 		// CloudFormation takes a pattern as an object or as the text of one.
 		var text string
