@@ -980,7 +980,7 @@ Resources:
     Condition: HasMetricAlarms
     Properties:
       AlarmName: !Sub ${AWS::StackName}-cluster-unreachable
-      AlarmDescription: The function cannot enter a cluster. Send it events/check.json to learn why.
+      AlarmDescription: The function cannot enter a cluster. Run lastcall check to learn why.
       AlarmActions: !If [HasTopic, [!Ref AlarmTopic], []]
       OKActions: !If [HasTopic, [!Ref AlarmTopic], []]
       Namespace: Lastcall

@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"lastcall/internal/config"
@@ -39,7 +40,7 @@ func judgeOverrides(overrides []config.Override) (findings []Finding) {
 		case o.Problem != "":
 			f.Rule, f.Problem = "bad-override", fmt.Sprintf("Its %s has no effect: %s.", o.Key, o.Problem)
 			f.Fix = "Correct or remove it. The wider setting applies meanwhile."
-		case o.Setting == "Pause" && !strings.EqualFold(strings.TrimSpace(o.Value), "false"):
+		case o.Setting == "Pause" && pauses(o):
 			f.Rule, f.Problem, f.Fix = "paused", "Its drains are paused.", "Remove the tag "+o.Key+" when that is no longer wanted."
 		default:
 			continue
@@ -47,4 +48,9 @@ func judgeOverrides(overrides []config.Override) (findings []Finding) {
 		findings, seen[[2]string{o.Key, o.Value}] = append(findings, f), true
 	}
 	return findings
+}
+
+func pauses(o config.Override) bool {
+	on, _ := strconv.ParseBool(strings.ToLower(strings.TrimSpace(o.Value))) // A bad value has a Problem.
+	return on
 }

@@ -40,7 +40,7 @@ func (a *app) history() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history",
 		Short: "Sum up what left in a period, and what that cost each workload",
-		Long:  "Sum up what left in a period, from the function's log. DOWN is a workload's time with no Ready replica\nduring the drains. A + marks a lower bound: it was still down when a drain ended.\nA stack whose LogLevel is warn or error keeps no history.",
+		Long:  "Sum up what left in a period, from the function's log. DOWN is a workload's time with no Ready replica\nduring the drains. A + marks a lower bound: it was still down when a drain ended.\nDrains that overlap can count one outage twice.\nA stack whose LogLevel is warn or error keeps no history.",
 	}
 	now := time.Now()
 	since, until, by := moment{now.Add(-24 * time.Hour), "24h"}, moment{now, ""}, choice{"all", append([]string{"all"}, dimensions...)}

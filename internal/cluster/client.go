@@ -79,8 +79,10 @@ var codecs = func() runtime.NegotiatedSerializer {
 // Client is the way into one cluster.
 type Client struct {
 	Name, Endpoint string
-	// Invocations is where the drains of this one share their count of all.
-	Invocations recent.Value[int]
+	// The drains of one invocation share these: how many invocations are at work in the
+	// cluster, and when its newest Pending pod was made.
+	Invocations   recent.Value[int]
+	NewestPending recent.Value[time.Time]
 
 	base      *url.URL
 	http      *http.Client

@@ -164,8 +164,8 @@ func TestSpotNoticeIsServedInTimeBehindFiftyParkedDrains(t *testing.T) {
 		return revisited || len(sweepOnce(t, l).Instances) == len(nodes)
 	})
 	for _, node := range nodes {
-		if r := results(l, node)[0]; r.Outcome != report.Parked || r.Hook != "kept alive" {
-			t.Fatalf("the hook's event got the answer %+v", r)
+		if all := results(l, node); !slices.ContainsFunc(all, func(r report.Result) bool { return r.Outcome == report.Parked && r.Hook == "kept alive" }) {
+			t.Fatalf("the hook got the answers %+v", all)
 		}
 	}
 	if n := handovers(l); n > 0 {

@@ -26,7 +26,7 @@ func (o Operator) find(ctx context.Context, ref wire.Ref) (found wire.Found) {
 		}
 	default:
 		found.Matches, _, found.Problems = gather(ctx, o.Clusters, ref.Cluster, func(ctx context.Context, client *cluster.Client) ([]wire.Ref, error) {
-			nodes, err := cluster.Nodes.List(ctx, client, cluster.NodeNamed(ref.Node).Cached())
+			nodes, err := cluster.Nodes.List(ctx, client, cluster.NodeNamed(ref.Node))
 			if err != nil || len(nodes) == 0 || kubenode.InstanceOf(nodes[0]) == "" {
 				return nil, err
 			}

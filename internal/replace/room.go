@@ -17,7 +17,6 @@ import (
 	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
 	"lastcall/internal/kubenode"
-	"lastcall/internal/recent"
 )
 
 const (
@@ -112,14 +111,9 @@ func (r *Replacer) othersMove() bool {
 	return r.moving.Load() > 0 || r.undecided > 1
 }
 
-// newestPending holds a *recent.Value[time.Time] for each *cluster.Client, so that all
-// the drains of a cluster share one listing of its Pending pods.
-var newestPending sync.Map
-
 // othersCallForNode reports whether other pods have just turned Pending.
 func (r *Replacer) othersCallForNode(ctx context.Context, now time.Time) bool {
-	shared, _ := newestPending.LoadOrStore(r.client, &recent.Value[time.Time]{})
-	created, err := shared.(*recent.Value[time.Time]).Get(ctx, pendingEvery, func(ctx context.Context) (newest time.Time, err error) {
+	created, err := r.client.NewestPending.Get(ctx, pendingEvery, func(ctx context.Context) (newest time.Time, err error) {
 		pending, err := cluster.Pods.List(ctx, r.client, cluster.PodsOn("").Cached())
 		for _, p := range pending {
 			newest = drain.Latest(newest, p.CreationTimestamp.Time)
