@@ -80,9 +80,10 @@ var codecs = func() runtime.NegotiatedSerializer {
 type Client struct {
 	Name, Endpoint string
 	// The drains of one invocation share these: how many invocations are at work in the
-	// cluster, and when its newest Pending pod was made.
+	// cluster, when its newest Pending pod was made, and its namespaces' overrides.
 	Invocations   recent.Value[int]
 	NewestPending recent.Value[time.Time]
+	Overrides     recent.Value[map[string]map[string]string]
 
 	base      *url.URL
 	http      *http.Client
@@ -90,7 +91,8 @@ type Client struct {
 	inFlight  chan struct{}
 	evicting  chan struct{}
 	// nodeNames are by instance.
-	nodeNames recent.Value[map[string]string]
+	nodeNames     recent.Value[map[string]string]
+	localServices recent.Value[[]*corev1.Service]
 
 	mu     sync.Mutex
 	shared map[string]*following

@@ -122,7 +122,8 @@ func (r Resource[T]) Watch(ctx context.Context, c *Client, q Query[T], into *fee
 		if time.Since(began) > 2*callTimeout {
 			failures = 1
 		}
-		if retry.Sleep(ctx, retry.Delay(failures)) != nil {
+		after, _ := apierrors.SuggestsClientDelay(err)
+		if retry.Sleep(ctx, time.Duration(after)*time.Second+retry.Delay(failures)) != nil {
 			return
 		}
 	}

@@ -31,14 +31,24 @@ func (f *Fleet) Sources() map[notice.Kind]Source {
 	return map[notice.Kind]Source{
 		notice.Retirement:    func(ctx context.Context, now time.Time) ([]notice.Notice, error) { return f.Scheduled(ctx, "", now) },
 		notice.CapacityBlock: f.blockEnds,
-		notice.Spot: func(ctx context.Context, _ time.Time) ([]notice.Notice, error) {
-			var codes []string
-			for code := range spotActions {
-				codes = append(codes, code, code+byExperiment)
-			}
-			return f.interruptions(ctx, filter("status-code", codes...))
-		},
+		notice.Spot:          func(ctx context.Context, _ time.Time) ([]notice.Notice, error) { return f.interruptions(ctx, marked()) },
 	}
+}
+
+func marked() []types.Filter {
+	var codes []string
+	for code := range spotActions {
+		codes = append(codes, code, code+byExperiment)
+	}
+	return filter("status-code", codes...)
+}
+
+// Warnings lists the region's spot warnings for a drain that is about to begin. So it
+// asks only once, and briefly.
+func (f *Fleet) Warnings(ctx context.Context) ([]notice.Notice, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return f.interruptions(ctx, marked(), func(o *ec2.Options) { o.RetryMaxAttempts = 1 })
 }
 
 // Interruption returns the spot notice that EC2 has given an instance, if any.
@@ -51,8 +61,8 @@ func (f *Fleet) Interruption(ctx context.Context, id string) (notice.Notice, boo
 }
 
 // interruptions needs no paging: without MaxResults, EC2 gives all.
-func (f *Fleet) interruptions(ctx context.Context, filters []types.Filter) (notices []notice.Notice, err error) {
-	out, err := f.ec2.requests(ctx, &ec2.DescribeSpotInstanceRequestsInput{Filters: filters})
+func (f *Fleet) interruptions(ctx context.Context, filters []types.Filter, options ...func(*ec2.Options)) (notices []notice.Notice, err error) {
+	out, err := f.ec2.requests(ctx, &ec2.DescribeSpotInstanceRequestsInput{Filters: filters}, options...)
 	if err != nil {
 		return nil, fmt.Errorf("describing spot requests: %w", err)
 	}

@@ -123,7 +123,8 @@ func (h *Handler) serveEvent(ctx context.Context, n notice.Notice) (report.Resul
 	var adopting sync.WaitGroup
 	done := make(chan struct{})
 	result, err := h.serve(ctx, r, func(instance fleet.Instance) {
-		adopting.Go(func() { others = h.sweeper.Adopt(ctx, instance, n.Kind, done) })
+		candidate := h.sweeper.Join(ctx, instance, n)
+		adopting.Go(func() { others = h.sweeper.Adopt(ctx, instance, n.Kind, candidate, done) })
 	})
 	close(done)
 	adopting.Wait()
@@ -174,7 +175,7 @@ func (h *Handler) serveAll(ctx context.Context, requests []verify.Request) ([]re
 func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(fleet.Instance)) (result report.Result, err error) {
 	ctx, end := trace.Step(ctx, "instance")
 	defer func() { end(err) }()
-	recorder := h.report.Recorder(ctx, report.Subject{Notice: r.First(), Instance: r.Instance})
+	recorder := h.report.Recorder(ctx, report.Subject{Notice: r.First(), Instance: r.Instance, Storm: r.Storm})
 	hooks := h.hooks.Keeper(func(err error) { recorder.Log().Error("heartbeat failed", report.KeyError, err) })
 
 	r.Settings, r.Invocation = h.settings, h.invocation

@@ -50,6 +50,15 @@ func (l Lease) Valid(now time.Time) bool {
 // Live reports whether an invocation is at work.
 func (l Lease) Live(now time.Time) bool { return l.Valid(now) && !l.Parked }
 
+// Adopted reports whether a storm's carrier is at work on the drain.
+func (l Lease) Adopted(now time.Time) bool { return l.Live(now) && l.Leads && l.Carried }
+
+// Attends reports whether an invocation is seeing to AWS's notice of a kind, or has done so.
+func (r Record) Attends(kind notice.Kind, now time.Time) bool {
+	n, known := r.Notice(kind)
+	return known && !n.Unconfirmed && (r.Lease.Live(now) || r.Lease.Owner == "")
+}
+
 // KeptFrom reports whether a watcher leaves the drain where it is. The newest watcher takes the others'.
 func (l Lease) KeptFrom(watcher string, now time.Time) bool {
 	return l.Live(now) && l.Offered.IsZero() && (!l.Watcher || l.Invocation >= watcher)
@@ -60,12 +69,11 @@ func (l *Lease) Challenge(now time.Time) {
 	l.Challenged, l.Until = true, drain.Earliest(l.Until, now.Add(challengeTerm).UTC().Truncate(time.Millisecond))
 }
 
-// Renewed is the lease in owner's hands, and when to renew it next. A slot that has
-// lapsed must be queued for again.
+// Renewed is the lease in owner's hands, and when to renew it next.
 func (l Lease) Renewed(owner string, now time.Time) (Lease, time.Time) {
 	const renewAt = LeaseTerm * 2 / 3
 	if l.Owner != owner || l.Parked || !l.Valid(now) || l.Until.Sub(now) <= renewAt {
-		l = Lease{Owner: owner, Until: now.Add(LeaseTerm).UTC().Truncate(time.Second), Slot: l.Slot && (l.Valid(now) || l.Owner == owner)}
+		l = Lease{Owner: owner, Until: now.Add(LeaseTerm).UTC().Truncate(time.Second), Slot: l.Slot}
 	}
 	return l, l.Until.Add(-renewAt)
 }

@@ -245,9 +245,6 @@ func TestDeadInvocationHoldsNoPlace(t *testing.T) {
 	if draining != 2 || waiting != 1 {
 		t.Errorf("%d draining and %d waiting ahead, want 2 and 1", draining, waiting)
 	}
-	if l, _ := (Lease{Owner: "dead", Until: dead, Slot: true}).Renewed("me", now); l.Slot {
-		t.Error("a lapsed place was inherited")
-	}
 }
 
 func FuzzRead(f *testing.F) {

@@ -67,7 +67,7 @@ type Replacer struct {
 // New takes the settings in force for the node.
 func New(client *cluster.Client, s config.Settings) *Replacer {
 	return &Replacer{
-		client: client, settings: s, namespaces: map[string]map[string]string{}, listed: make(chan struct{}),
+		client: client, settings: s, listed: make(chan struct{}),
 		surging: map[types.UID]bool{}, jobPods: map[types.UID][]types.UID{}, room: room{promised: map[types.UID]promise{}},
 	}
 }

@@ -27,18 +27,23 @@ func SettingsOf(s config.Settings, namespace map[string]string, pod *corev1.Pod)
 // until ctx ends, and after an error only a pod's own annotations count.
 func (r *Replacer) ListNamespaces(ctx context.Context) error {
 	defer close(r.listed)
-	return retry.Do(ctx, func(ctx context.Context) error {
-		_, err := cluster.Namespaces.List(ctx, r.client, cluster.Query[*corev1.Namespace]{Quick: true, Keep: func(n *corev1.Namespace) bool {
-			if _, overrides := r.settings.With(config.PodReach, "", n.Annotations); len(overrides) > 0 {
-				r.namespaces[n.Name] = n.Annotations
-			}
-			return false
-		}})
-		if apierrors.IsForbidden(err) {
+	return retry.Do(ctx, func(ctx context.Context) (err error) {
+		if r.namespaces, err = r.client.Overrides.Get(ctx, 0, r.annotatedNamespaces); apierrors.IsForbidden(err) {
 			return retry.Permanent(err)
 		}
 		return err
 	})
+}
+
+func (r *Replacer) annotatedNamespaces(ctx context.Context) (map[string]map[string]string, error) {
+	annotations := map[string]map[string]string{}
+	_, err := cluster.Namespaces.List(ctx, r.client, cluster.Query[*corev1.Namespace]{Quick: true, Keep: func(n *corev1.Namespace) bool {
+		if _, overrides := r.settings.With(config.PodReach, "", n.Annotations); len(overrides) > 0 {
+			annotations[n.Name] = n.Annotations
+		}
+		return false
+	}})
+	return annotations, err
 }
 
 // Settings are those in force for the pod, after waiting at most so long for the namespaces.

@@ -87,6 +87,9 @@ func (s *Recorder) Flush(ctx context.Context) {
 // giveWay posts one Event now and then, until the server is quick to take one.
 // A storm has as many Events as evictions, and only those have a deadline.
 func (s *Recorder) giveWay(ctx context.Context) {
+	if s.known().Storm && s.HasEvents() && retry.Sleep(ctx, time.Until(s.Began.Add(giveWayFor))) != nil {
+		return
+	}
 	for end := time.Now().Add(giveWayFor); time.Now().Before(end); {
 		began := time.Now()
 		more := s.postSome(ctx, 1)

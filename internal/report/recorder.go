@@ -57,6 +57,8 @@ type Subject struct {
 	Instance fleet.Instance
 	Client   *cluster.Client
 	Node     *corev1.Node
+	// Storm means that many drains have begun together, so that Events wait.
+	Storm bool
 }
 
 // Recorder begins one, which must be ended. The context is that of its step in the trace.

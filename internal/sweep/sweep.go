@@ -32,6 +32,7 @@ type Fleet interface {
 	Sources() map[notice.Kind]fleet.Source
 	Listed(ctx context.Context, kind notice.Kind, id string) ([]notice.Notice, error)
 	RecentGroup(ctx context.Context, name string, withMembers bool, maxAge time.Duration) (fleet.Group, error)
+	Warnings(context.Context) ([]notice.Notice, error)
 	Orphans(ctx context.Context, due time.Time) ([]fleet.Instance, error)
 }
 

@@ -178,7 +178,11 @@ func (r *run) mark(ctx context.Context, s Snapshot) Progress {
 	if terms := s.Verdict.Terms; !s.evicts() || !terms.Firm || time.Until(terms.Deadline) >= shortOfTime {
 		return p
 	}
-	if p.Due = r.found.Add(markPatience); time.Now().Before(p.Due) {
+	patience := markPatience
+	if r.request.Storm { // Its write stands in line behind the others'.
+		patience = max(patience, s.Verdict.Terms.Deadline.Sub(r.found)/10)
+	}
+	if p.Due = r.found.Add(patience); time.Now().Before(p.Due) {
 		return p
 	}
 	// A bare cordon needs no resource version, so it wins every race.

@@ -16,8 +16,6 @@ import (
 	"lastcall/internal/record"
 )
 
-const rewriteAfter = 3 * time.Second
-
 // store is the node's record, with the changes that are not yet on the node. It answers
 // from memory, so that a deadline still counts while the cluster cannot be reached.
 type store struct {
@@ -49,9 +47,10 @@ type store struct {
 	unrecorded, denied bool
 	missing            time.Time
 
-	// written is when a write last passed, and writtenGoal what it was for.
+	// written is when a write last passed, writtenGoal what it was for, and latency how long it took.
 	written     time.Time
 	writtenGoal record.Goal
+	latency     time.Duration
 	writing     bool
 	failures    int
 	err         error
@@ -83,11 +82,16 @@ func (st *store) defersTo(lease record.Lease, goal record.Goal, now time.Time) (
 	return answered, !answered
 }
 
-// nextWrite is when a write that brings no change of ours may be due. Those are spaced,
-// so that a controller that reverts a mark is not fought at full speed.
+// rewriteAt spaces the writes that bring no change of ours, so that a controller that
+// reverts a mark is not fought at full speed. A slow server gets fewer still.
+func (st *store) rewriteAt() time.Time {
+	return st.written.Add(min(max(3*time.Second, 20*st.latency), record.LeaseTerm/3))
+}
+
+// nextWrite is when such a write may be due.
 func (st *store) nextWrite(s Snapshot, now time.Time) time.Time {
 	if s.Marked && !s.Saved {
-		return drain.Future(st.written.Add(rewriteAfter), now)
+		return drain.Future(st.rewriteAt(), now)
 	}
 	return drain.Future(s.Renew, now)
 }
@@ -138,6 +142,9 @@ func (st *store) snapshot(now time.Time) Snapshot {
 		r.Notices = nil
 	}
 	r.Group, r.By = st.group, st.function
+	if r.Lease.Owner != st.owner && !r.Lease.Valid(now) {
+		r.Lease.Slot = false // It must be queued for again.
+	}
 	for _, change := range st.edits {
 		change(&r)
 	}
@@ -157,9 +164,8 @@ func (st *store) snapshot(now time.Time) Snapshot {
 	s.Verdict, s.Unfinished = v, r.Unfinished(v)
 	s.CalledOff = !s.Taken && !s.Standby && v.Action < config.Evict && !v.Off && (!r.Began.IsZero() || r.Version == 0 && !r.Marks.IsZero())
 	if s.Unfinished && !s.Taken && !s.Standby && !st.closing && st.node.Name != "" {
-		slot := r.Lease.Slot && !st.record.Lease.Slot // One that an edit has just taken has not lapsed.
 		r.Lease, s.Renew = r.Lease.Renewed(st.owner, now)
-		r.Lease.Slot, r.Lease.Invocation, r.Lease.Offered, r.Lease.Leads = r.Lease.Slot || slot, st.invocation, st.offered, st.leads
+		r.Lease.Invocation, r.Lease.Offered, r.Lease.Leads = st.invocation, st.offered, st.leads
 		r.Paused, r.Waiting, r.PodsLeft = v.Paused != "", st.progress.Reason, st.progress.Pods
 		r.Lease.Carried, r.Lease.Watcher = st.polite(), st.command == notice.Watch
 	}

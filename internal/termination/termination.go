@@ -126,7 +126,7 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 		store: &store{
 			settings: request.Settings, owner: rand.Text()[:12], function: d.Function, group: request.Instance.Group,
 			node: &corev1.Node{}, pending: slices.Clone(request.Notices),
-			command: request.Command, invocation: request.Invocation, leads: request.Leads(), disowned: !request.Instance.Ours(),
+			command: request.Command, invocation: request.Invocation, leads: request.Leads() || request.Command == notice.Adopt, disowned: !request.Instance.Ours(),
 		},
 	}
 	if request.First().Unconfirmed {
@@ -149,7 +149,9 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 		}
 		r.waited = p
 		r.noteProgress(s, p)
-		r.save(ctx)
+		if s.Node.Name != "" { // The phases first see the node, so that one write has all its marks.
+			r.save(ctx)
+		}
 		r.pollAWS(ctx, s)
 		r.report(ctx, s, p)
 		r.followOutages(ctx)

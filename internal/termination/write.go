@@ -23,8 +23,9 @@ type write struct {
 	// The store had this many notices and edits pending.
 	notices, edits int
 	// node is the latest that the server has given, also after a conflict.
-	node *corev1.Node
-	err  error
+	node    *corev1.Node
+	latency time.Duration
+	err     error
 }
 
 // edit changes the record from the next pass on.
@@ -49,7 +50,7 @@ func (r *run) save(ctx context.Context) bool {
 	}
 	stored, wanted := st.record.Lease, s.Record.Lease
 	awaited := !stored.Offered.Equal(wanted.Offered) || stored.Challenged && stored.Owner == st.owner
-	if s.Saved || s.Marked && (st.closing || now.Sub(st.written) < rewriteAfter && !awaited) {
+	if s.Saved || s.Marked && (st.closing || now.Before(st.rewriteAt()) && !awaited) {
 		return true
 	}
 	if s.CalledOff {
@@ -62,7 +63,9 @@ func (r *run) save(ctx context.Context) bool {
 	}
 	await(ctx, r.calls, "write", func(ctx context.Context) write {
 		if w.err = retry.Sleep(ctx, pause); w.err == nil {
+			sent := time.Now()
 			w.node, w.err = r.write(ctx, s, onlyCordon)
+			w.latency = time.Since(sent)
 		}
 		return w
 	})
@@ -110,7 +113,7 @@ func (r *run) collectWrite() {
 	case w.err == nil && st.denied:
 	case w.err == nil:
 		st.pending, st.edits, st.failures = st.pending[w.notices:], st.edits[w.edits:], 0
-		st.written, st.writtenGoal = time.Now(), w.from.Verdict.Goal()
+		st.written, st.writtenGoal, st.latency = time.Now(), w.from.Verdict.Goal(), w.latency
 		st.unrecorded, st.leased = false, w.from.Taken && st.leased
 		defer func() {
 			st.leased = st.leased || w.from.Record.Lease.Owner == st.owner && w.from.Verdict.Goal().IsWork()

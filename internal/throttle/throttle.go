@@ -22,6 +22,8 @@ const (
 	balancingGap, balancingBurst = 550 * time.Millisecond, 4
 	// A throttled call stops a service's look-ups for between minPause and maxPause.
 	minPause, maxPause = 500 * time.Millisecond, 8 * time.Second
+	// A spot drain may be waiting for EC2's answer.
+	maxEC2Pause = 2 * time.Second
 )
 
 type shareKey struct{}
@@ -55,23 +57,29 @@ func (g *gate) reserve(gap time.Duration, share int, now time.Time) time.Duratio
 	return max(g.next.Sub(now), g.closed.Sub(now))
 }
 
-func (g *gate) answered(throttled bool, now time.Time) {
+func (g *gate) answered(throttled bool, longest time.Duration, now time.Time) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !throttled {
 		g.pause /= 2
 	} else if now.After(g.closed) {
-		g.pause = min(max(2*g.pause, minPause), maxPause)
+		g.pause = min(max(2*g.pause, minPause), longest)
 		g.closed = now.Add(g.pause/2 + rand.N(g.pause))
 	}
+}
+
+// Is reports whether AWS refused a call for its rate.
+func Is(err error) bool {
+	return awsretry.IsErrorThrottles(awsretry.DefaultThrottles).IsErrorThrottle(err).Bool()
 }
 
 // AWS applies to each attempt of the clients later built from cfg.
 func AWS(cfg *aws.Config) {
 	var balancing, scaling gate
+	var ec2 sync.Map // Each of its operations has a rate of its own.
 	wait := func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
 		var g *gate
-		var pause time.Duration
+		pause, longest := time.Duration(0), maxPause
 		switch service, operation := awsmiddleware.GetServiceID(ctx), awsmiddleware.GetOperationName(ctx); {
 		case strings.HasPrefix(service, "Elastic Load Balancing"):
 			share := 1
@@ -79,6 +87,10 @@ func AWS(cfg *aws.Config) {
 				share = max(invocations(), 1)
 			}
 			g, pause = &balancing, balancing.reserve(balancingGap, share, time.Now())
+		case service == "EC2":
+			known, _ := ec2.LoadOrStore(operation, &gate{})
+			g, longest = known.(*gate), maxEC2Pause
+			pause = g.reserve(0, 1, time.Now())
 		case service != "Auto Scaling":
 			return next.HandleFinalize(ctx, in)
 		// All of Auto Scaling's calls draw on one rate. A heartbeat needs the list of hooks.
@@ -93,7 +105,7 @@ func AWS(cfg *aws.Config) {
 			}
 		}
 		out, metadata, err := next.HandleFinalize(ctx, in)
-		g.answered(awsretry.IsErrorThrottles(awsretry.DefaultThrottles).IsErrorThrottle(err).Bool(), time.Now())
+		g.answered(Is(err), longest, time.Now())
 		return out, metadata, err
 	}
 	cfg.APIOptions = append(cfg.APIOptions, func(stack *middleware.Stack) error {

@@ -36,6 +36,8 @@ type Request struct {
 	Cluster string
 	// Invocation identifies this one, and sorts by when it began.
 	Invocation string
+	// Storm means that many drains have begun together.
+	Storm bool
 	// Reopen means that pods have come to the node since its drain.
 	Reopen bool
 	// Settings are those in force for the instance, and Overrides the tags that name one.
