@@ -91,8 +91,8 @@ type Client struct {
 	inFlight  chan struct{}
 	evicting  chan struct{}
 	// nodeNames are by instance.
-	nodeNames     recent.Value[map[string]string]
-	localServices recent.Value[[]*corev1.Service]
+	nodeNames recent.Value[map[string]string]
+	lists     recent.Map[any]
 
 	mu     sync.Mutex
 	shared map[string]*following

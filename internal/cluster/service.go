@@ -11,11 +11,9 @@ import (
 // the node that receives it. Without the right to list them there are none, and
 // so before Kubernetes 1.31, which cannot select them by type.
 func (c *Client) LocalServices(ctx context.Context) ([]*corev1.Service, error) {
-	found, err := c.localServices.Get(ctx, 0, func(ctx context.Context) ([]*corev1.Service, error) {
-		return Services.List(ctx, c, Query[*corev1.Service]{Fields: "spec.type!=ClusterIP", Quick: true, Keep: func(s *corev1.Service) bool {
-			return s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && len(s.Spec.Selector) > 0
-		}})
-	})
+	found, err := Services.ListShared(ctx, c, Query[*corev1.Service]{Shared: "local services", Fields: "spec.type!=ClusterIP", Quick: true, Keep: func(s *corev1.Service) bool {
+		return s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && len(s.Spec.Selector) > 0
+	}})
 	if apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) {
 		return nil, nil
 	}

@@ -32,7 +32,7 @@ type Query[T Object] struct {
 	Quick bool
 	// ManagedFields keeps those of other managers too, which are most of an object's size.
 	ManagedFields bool
-	// Shared, if set, names a query that many drains follow at once.
+	// Shared, if set, names a query that many drains follow or list at once.
 	Shared string
 }
 
@@ -61,6 +61,14 @@ func (r Resource[T]) query(c *Client, q Query[T], params ...string) *rest.Reques
 func (r Resource[T]) List(ctx context.Context, c *Client, q Query[T]) ([]T, error) {
 	items, _, err := r.list(ctx, c, q)
 	return items, err
+}
+
+// ListShared is List for a shared query, made once for all who ask at the same time: a
+// hundred drains cannot each hold a hundred nodes. The answer must not be changed.
+func (r Resource[T]) ListShared(ctx context.Context, c *Client, q Query[T]) ([]T, error) {
+	items, err := c.lists.Get(ctx, fmt.Sprint(q.Shared, q.Quick), 0, func(ctx context.Context) (any, error) { return r.List(ctx, c, q) })
+	list, _ := items.([]T) // There is none after an error.
+	return list, err
 }
 
 // Page calls visit for at most size objects. From is "" for the first page, and next

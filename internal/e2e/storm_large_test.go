@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -11,15 +13,20 @@ import (
 	"lastcall/internal/lab"
 	"lastcall/internal/lab/cloud"
 	"lastcall/internal/lab/kube"
+	"lastcall/internal/lab/lambda"
+	"lastcall/internal/report"
 )
 
 // wantHalfTheMemory also logs what the trial took.
 func wantHalfTheMemory(t *testing.T, l *lab.Lab) {
 	t.Helper()
+	l.Await("the running invocations to end", func() bool { return l.Function.Usage().Running == 0 })
 	var peak int64
 	invocations, calls := l.Function.Invocations(), map[string]int{}
 	for _, in := range invocations {
-		peak = max(peak, in.RSS>>20)
+		if peak = max(peak, in.RSS>>20); errors.Is(in.Err, lambda.ErrExited) {
+			t.Errorf("an invocation died: %v", in.Err)
+		}
 	}
 	for _, call := range l.Cloud.Calls("*") {
 		calls[call.Action+call.Error]++
@@ -31,7 +38,7 @@ func wantHalfTheMemory(t *testing.T, l *lab.Lab) {
 }
 
 func TestLargeSpotStormLeavesNoPodUnwarned(t *testing.T) {
-	l := deploy(t, lab.Options{Concurrency: 10, Patience: 3 * time.Minute})
+	l := deployCapped(t, lab.Options{Concurrency: 10, Patience: 3 * time.Minute})
 	l.AddGroup("workers")
 	l.Cloud.AddGroup(cloud.Group{Name: "theirs"})
 	nodes := l.AddNodes(200, lab.NodeSpec{Spot: true, Group: "workers"})
@@ -68,7 +75,7 @@ func TestLargeSpotStormLeavesNoPodUnwarned(t *testing.T) {
 }
 
 func TestLargeNumberOfWaitingDrainsHoldsTwoInvocations(t *testing.T) {
-	l := deploy(t, lab.Options{Concurrency: 10, Sweep: time.Minute, Patience: 150 * time.Second})
+	l := deployCapped(t, lab.Options{Concurrency: 10, Sweep: time.Minute, Patience: 150 * time.Second})
 	l.AddGroup("workers")
 	nodes := l.AddNodes(100, lab.NodeSpec{Group: "workers"})
 	blockEach(l, nodes)
@@ -115,22 +122,26 @@ func TestLargeNumberOfWaitingDrainsHoldsTwoInvocations(t *testing.T) {
 	}
 	slices.Sort(delays)
 	t.Logf("measured: from budget to eviction, median %v and at most %v", delays[50], delays[99])
-	if delays[50] > 2*time.Second {
-		t.Errorf("half of the drains took over %v to act", delays[50])
+	if delays[99] > 2*time.Second {
+		t.Errorf("a drain took %v to act", delays[99])
 	}
 }
 
 func TestLargeEventTakesBoundedMemoryAndCalls(t *testing.T) {
 	const largest = 17_000 // These just fit into notice.MaxEventSize.
 	for _, c := range []struct {
-		instances int
-		throttled float64
-	}{{largest / 10, 0.3}, {largest, 0.3}, {largest, 1}} {
+		instances, nodes int
+		throttled        float64
+	}{{largest / 10, 0, 0.3}, {largest / 10, largest / 10, 0.3}, {largest, 0, 0.3}, {largest, 0, 1}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			l := deploy(t, lab.Options{Timeout: 150 * time.Second})
+			l := deployCapped(t, lab.Options{})
+			if err := l.Tenant.AddIdleNodes(t.Context(), c.nodes); err != nil {
+				t.Fatal(err)
+			}
 			var ids []string
-			for range c.instances {
-				ids = append(ids, l.Cloud.AddInstance(cloud.Instance{Tags: l.Tags()}).ID)
+			for i := range c.instances {
+				_, id := l.Tenant.IdleNode(i + 1)
+				ids = append(ids, l.Cloud.AddInstance(cloud.Instance{ID: id, Tags: l.Tags()}).ID)
 			}
 			l.Cloud.LimitRates()
 			l.Cloud.Inject(cloud.Fault{Action: "ec2:*", Kind: cloud.Throttle, Chance: c.throttled})
@@ -138,7 +149,19 @@ func TestLargeEventTakesBoundedMemoryAndCalls(t *testing.T) {
 
 			in := l.Function.Invoke(t.Context(), []byte(event))
 
-			t.Logf("measured: %d bytes took %v, for an answer of %d bytes: %.300q", len(event), in.Ended.Sub(in.Started), len(in.Result), in.Result)
+			var answers []report.Result
+			_ = json.Unmarshal(in.Result, &answers) // An error has none.
+			outcomes := map[report.Outcome]int{}
+			for _, r := range answers {
+				outcomes[r.Outcome]++
+			}
+			t.Logf("measured: %d bytes took %v and %d API calls, for %d bytes: %v", len(event), in.Ended.Sub(in.Started), len(l.Proxy.Requests()), len(in.Result), outcomes)
+			if c.throttled < 1 && (outcomes[report.Drained] != c.nodes || outcomes[report.NoNode] != c.instances-c.nodes) {
+				t.Errorf("the outcomes are %v, with the error %.300v", outcomes, in.Err)
+			}
+			if len(in.Result) > 6<<20 {
+				t.Errorf("Lambda would refuse an answer of %d bytes", len(in.Result))
+			}
 			wantHalfTheMemory(t, l)
 			if calls := len(l.Cloud.Calls("ec2:*")); calls == 0 || calls > 3*c.instances {
 				t.Errorf("EC2 got %d calls", calls)

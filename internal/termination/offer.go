@@ -63,7 +63,7 @@ func (r *run) callWatcher(ctx context.Context) {
 	defer cancel()
 	// The cache may not have the offers of a moment ago.
 	_ = retry.Sleep(ask, 250*time.Millisecond)
-	nodes, err := cluster.Nodes.List(ask, r.client, cluster.Marked().Cached())
+	nodes, err := cluster.Nodes.ListShared(ask, r.client, cluster.Marked().Cached())
 	if record.CallsWatcher(r.instance.ID, leases(nodes), time.Now()) {
 		err = r.deps.Resume(ask, notice.Event{Command: notice.Watch})
 	}
@@ -84,7 +84,7 @@ func leases(nodes []*corev1.Node) (all []record.Peer) {
 // invocations counts those that are draining nodes of the cluster.
 func (r *run) invocations(ctx context.Context) int {
 	n, _ := r.client.Invocations.Get(ctx, askTimeout, func(ctx context.Context) (int, error) {
-		nodes, err := cluster.Nodes.List(ctx, r.client, cluster.Marked().Cached())
+		nodes, err := cluster.Nodes.ListShared(ctx, r.client, cluster.Marked().Cached())
 		live := map[string]bool{r.request.Invocation: true}
 		for _, p := range leases(nodes) {
 			if p.Lease.Live(time.Now()) {

@@ -73,7 +73,7 @@ func (r *run) untilSlot(ctx context.Context, slots int) error {
 
 // holdsSlot reads consistently. Before it says no it pauses, so that two do not collide again.
 func (r *run) holdsSlot(ctx context.Context, slots int) bool {
-	nodes, err := cluster.Nodes.List(ctx, r.client, cluster.Marked())
+	nodes, err := cluster.Nodes.ListShared(ctx, r.client, cluster.Marked())
 	if draining, _, _ := record.Ahead(r.instance.ID, r.peers(nodes), time.Now()); err == nil && draining < slots {
 		return true
 	}
@@ -94,7 +94,7 @@ func (r *run) peers(nodes []*corev1.Node) (peers []record.Peer) {
 func (r *run) resumeNext(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	nodes, err := cluster.Nodes.List(ctx, r.client, cluster.Marked())
+	nodes, err := cluster.Nodes.ListShared(ctx, r.client, cluster.Marked())
 	parked := slices.DeleteFunc(r.peers(nodes), func(p record.Peer) bool { return !p.Lease.Parked || p.Lease.Slot })
 	if len(parked) > 0 {
 		next := slices.MinFunc(parked, func(a, b record.Peer) int { return cmp.Compare(a.Instance, b.Instance) })

@@ -178,7 +178,7 @@ func (r *run) isTeardown(ctx context.Context, client *cluster.Client, s Snapshot
 	if err != nil || group.Desired > 0 && !group.Deleting {
 		return false, err
 	}
-	nodes, err := cluster.Nodes.List(ctx, client, cluster.Outlines())
+	nodes, err := cluster.Nodes.ListShared(ctx, client, cluster.Outlines())
 	if err != nil {
 		return false, err
 	}

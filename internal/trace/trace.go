@@ -75,6 +75,10 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		xray.HttpCaptureResponse(call, resp.StatusCode)
 	}
 	call.Close(err)
+	// The SDK would keep every call of a drain until that ends.
+	if step := xray.GetSegment(req.Context()); step != nil {
+		step.RemoveSubsegment(call)
+	}
 	return resp, err
 }
 

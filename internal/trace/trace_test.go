@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -134,6 +135,34 @@ func TestAFullNodeArrivesWholeThoughItsStepEndsFirst(t *testing.T) {
 		}
 	}
 	wg.Wait()
+}
+
+func TestAStepKeepsNoCallThatHasEnded(t *testing.T) {
+	next := daemon(t)
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	ctx, end := Step(invocation(t, 1), "drain")
+	defer end(nil)
+	client := &http.Client{Transport: Transport(server.Client().Transport)}
+	heap := func(calls int) (stats runtime.MemStats) {
+		for range calls {
+			request, _ := http.NewRequestWithContext(ctx, http.MethodGet, server.URL, nil)
+			response, err := client.Do(request)
+			if err != nil {
+				t.Fatal(err)
+			}
+			response.Body.Close()
+			next()
+		}
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		runtime.KeepAlive(ctx)
+		return stats
+	}
+
+	if before, after := heap(10), heap(1000); after.HeapAlloc > before.HeapAlloc+200_000 {
+		t.Errorf("a thousand calls kept %d bytes", after.HeapAlloc-before.HeapAlloc)
+	}
 }
 
 func TestUnsampledWorkSendsNothing(t *testing.T) {
