@@ -52,6 +52,14 @@ func (v Verdict) Goal() Goal {
 
 func (g Goal) IsWork() bool { return g != Goal{} }
 
+// IsNews reports whether the goal asks for other work than the known one. Only a hook's event says where it leads.
+func (g Goal) IsNews(known Goal) bool {
+	if g.Kind == notice.Terminate {
+		g.Detail = known.Detail
+	}
+	return g != known
+}
+
 // String is the form that records store, and so must not change.
 func (g Goal) String() string {
 	return fmt.Sprintf("%s for %s %s by %d, hooked %t", g.Action, g.Kind, g.Detail, g.Deadline, g.Hooked)

@@ -1,6 +1,7 @@
 package termination_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -172,6 +173,45 @@ func TestLateEventLeavesTheDrainToACarrierThatAnswers(t *testing.T) {
 			t.Errorf("the lease is %+v", lease)
 		}
 		wantPods(t, carrier.want(report.Forced, 81*time.Second), 1, 1, 0)
+	})
+}
+
+func TestLateHookEventLeavesAnAdoptedDrainWhereItIs(t *testing.T) {
+	inBubble(t, neverParks, func(t *testing.T, f *fixture) {
+		listed, event := f.scaleIn(time.Hour+300*time.Millisecond), f.scaleIn(time.Hour)
+		event.Detail = "EC2"
+		carrier := f.invoke(lambdaTimeout, notice.Adopt, listed)
+		f.advanceTo(time.Second)
+
+		f.invoke(lambdaTimeout, "", event).want(report.HandedOver, time.Second)
+
+		f.openBudget()
+		carrier.want(report.Drained, 2*time.Second)
+		f.wantCompleted(2 * time.Second)
+	})
+}
+
+func TestSlotOfALapsedLeaseIsTakenOnceWhileWritesHang(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, f *fixture) {
+		warning := notice.Interruption(instanceID, "terminate", f.start)
+		first := f.invoke(8*time.Second, "", warning)
+		f.advanceTo(5 * time.Second)
+		asKilled := memapi.Get(f.api, f.node)
+		first.want(report.HandedOver, 6*time.Second)
+		f.api.Put(asKilled)
+		f.advanceTo(40 * time.Second)
+		f.api.SetFault(func(ctx context.Context, c memapi.Call) error {
+			if c.Verb == "patch" {
+				return memapi.Hang(ctx, c)
+			}
+			return nil
+		})
+
+		<-f.invoke(lambdaTimeout, notice.SweepCommand, warning).done // A run that spun would keep the clock from moving.
+
+		if got := f.podCalls("delete", "db"); !slices.Equal(got, []time.Duration{80 * time.Second}) {
+			t.Errorf("db was deleted at %v", got)
+		}
 	})
 }
 

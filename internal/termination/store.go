@@ -74,7 +74,7 @@ func (st *store) defersTo(lease record.Lease, goal record.Goal, now time.Time) (
 		return lease.KeptFrom(st.invocation, now), false
 	case st.polite():
 		return true, false
-	case !lease.Carried || st.command != "" || goal != st.record.Decide(st.node, st.settings, now).Goal():
+	case !lease.Carried || st.command != "" || goal.IsNews(st.record.Decide(st.node, st.settings, now).Goal()):
 		return false, false
 	}
 	// Lambda will not bring this event again, so the holder must show that it lives.
