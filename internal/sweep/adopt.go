@@ -44,8 +44,11 @@ func (s Sweeper) Adopt(ctx context.Context, own fleet.Instance, kind notice.Kind
 	if candidate { // Others wait for it.
 		every /= 4
 	}
-	for pause, began := every, time.Now(); (done != nil || a.carrier.busy()) && ctx.Err() == nil; {
+	ending := time.After(time.Until(reliefTime(ctx)))
+	for pause, began := every, time.Now(); done != nil || a.carrier.busy(); {
 		select {
+		case <-ending: // A drain that began now would only be handed over.
+			return a.carrier.wait()
 		case <-time.After(pause):
 		case <-done:
 			// A hook's quick drain makes room for the next event. Spot warnings cannot wait for that.

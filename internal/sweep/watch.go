@@ -100,8 +100,7 @@ func (s Sweeper) Watch(ctx context.Context, invocation string) Result {
 		})
 	}
 	first.Wait()
-	deadline, _ := ctx.Deadline()
-	relieveAt := deadline.Add(-min(relief, time.Until(deadline)/2))
+	relieveAt := reliefTime(ctx)
 	for retry.Sleep(ctx, watcherIdle) == nil && c.busy() {
 		if time.Now().After(relieveAt) && s.Resume(ctx, notice.Event{Command: notice.Watch}) == nil {
 			break
@@ -111,6 +110,12 @@ func (s Sweeper) Watch(ctx context.Context, invocation string) Result {
 	all.Wait()
 	result.Instances = c.wait()
 	return result
+}
+
+// reliefTime is when an invocation stops taking on drains.
+func reliefTime(ctx context.Context) time.Time {
+	deadline, _ := ctx.Deadline()
+	return deadline.Add(-min(relief, time.Until(deadline)/2))
 }
 
 // watchCluster calls looked once it has had a first look, or has given up waiting for one.
