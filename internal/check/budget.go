@@ -30,7 +30,7 @@ type budget struct {
 }
 
 func (c *podCounts) addBudget(pdb *drain.Budget) {
-	b := &budget{Budget: &drain.Budget{ObjectMeta: metav1.ObjectMeta{Namespace: pdb.Namespace, Name: pdb.Name}, Spec: pdb.Spec}}
+	b := &budget{Budget: &drain.Budget{Namespace: pdb.Namespace, Name: pdb.Name, Spec: pdb.Spec}}
 	b.Status.ExpectedPods = pdb.Status.ExpectedPods
 	if c := meta.FindStatusCondition(pdb.Status.Conditions, policyv1.DisruptionAllowedCondition); c != nil && c.Reason == policyv1.SyncFailedReason {
 		b.failure = cmp.Or(c.Message, c.Reason)

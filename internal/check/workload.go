@@ -119,7 +119,7 @@ func (c *podCounts) addPod(pod *corev1.Pod) {
 	}
 
 	var now time.Time
-	reclaimed := drain.Schedule{Drain: c.Settings.Drain, Terms: drain.Terms{Firm: true, Deadline: now.Add(notice.Warning)}}
+	reclaimed := drain.Schedule{Drain: c.Settings.Drain, Firm: true, Deadline: now.Add(notice.Warning)}
 	if wants, gets := unhurried.Grace(pod, now), reclaimed.Grace(pod, now); spot && gets < wants {
 		tally(c.slow, pod.Namespace, sample{first: pod.Name, wants: wants, gets: gets})
 	}

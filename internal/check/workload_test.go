@@ -21,7 +21,7 @@ type (
 var optIn = map[string]string{"lastcall/replace-first": "true"}
 
 func budgetOf(name, minAvailable, maxUnavailable string, edits ...func(*pdb)) *pdb {
-	b := &pdb{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}}
+	b := &pdb{Namespace: "shop", Name: name}
 	b.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}
 	if minAvailable != "" {
 		b.Spec.MinAvailable = new(intstr.Parse(minAvailable))
@@ -36,7 +36,7 @@ func budgetOf(name, minAvailable, maxUnavailable string, edits ...func(*pdb)) *p
 }
 
 func podOf(edits ...podEdit) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web-1", Labels: map[string]string{"app": "web"}}}
+	pod := &corev1.Pod{Namespace: "shop", Name: "web-1", Labels: map[string]string{"app": "web"}}
 	pod.Spec.NodeName, pod.Annotations = "spot", map[string]string{"lastcall/replace-first": "false"}
 	ownedBy("ReplicaSet")(pod)
 	for _, edit := range edits {
@@ -130,8 +130,8 @@ func TestHalfACountOfPodsCondemnsNoBudget(t *testing.T) {
 
 func TestANamespaceAsksByItselfOrByAPod(t *testing.T) {
 	c := noPods(stack(t))
-	c.addNamespace(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "billing", Annotations: optIn}})
-	c.addNamespace(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "batch"}})
+	c.addNamespace(&corev1.Namespace{Name: "billing", Annotations: optIn})
+	c.addNamespace(&corev1.Namespace{Name: "batch"})
 	c.addPod(podOf(asking))
 	if got := slices.Sorted(maps.Keys(c.asking)); !slices.Equal(got, []string{"billing", "shop"}) {
 		t.Errorf("these ask: %v", got)

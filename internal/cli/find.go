@@ -33,7 +33,7 @@ func (a *app) onNode(cmd *cobra.Command, run func(context.Context, node) error) 
 
 // find never guesses: a name counts only if every cluster has answered, and one has it.
 func (a *app) find(ctx context.Context, name string) (node, error) {
-	replies, err := askAll[wire.Found](ctx, a.stacks(ctx), wire.Request{Command: wire.FindCommand, Ref: wire.Ref{Cluster: a.cluster, Node: name}})
+	replies, err := askAll[wire.Found](ctx, a.stacks(ctx), wire.Request{Command: wire.FindCommand, Cluster: a.cluster, Node: name})
 	var nodes []node
 	var places []string
 	for _, r := range replies {

@@ -20,7 +20,7 @@ func (a *app) status() *cobra.Command {
 }
 
 func (a *app) runStatus(ctx context.Context) error {
-	replies, err := askAll[wire.Status](ctx, a.stacks(ctx), wire.Request{Command: wire.StatusCommand, Ref: wire.Ref{Cluster: a.cluster}})
+	replies, err := askAll[wire.Status](ctx, a.stacks(ctx), wire.Request{Command: wire.StatusCommand, Cluster: a.cluster})
 	clusters, drains, leftOff := 0, 0, 0
 	for _, r := range replies {
 		err = errors.Join(err, unread(r.stack, r.answer.Problems))

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 var errReached = errors.New("the call reached the server")
@@ -31,7 +30,7 @@ func (hangingEvictions) RoundTrip(r *http.Request) (*http.Response, error) {
 func TestEvictionsThatHangOutlastAdmissionAndHoldUpNoOtherWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, start := NewClient("prod", &url.URL{Scheme: "https", Host: "api.invalid"}, hangingEvictions{}), time.Now()
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
+		pod := &corev1.Pod{Namespace: "shop", Name: "web"}
 		var evictions sync.WaitGroup
 		for range 2 * maxInFlight {
 			evictions.Go(func() {
@@ -43,7 +42,7 @@ func TestEvictionsThatHangOutlastAdmissionAndHoldUpNoOtherWrite(t *testing.T) {
 		}
 		synctest.Wait()
 
-		_, patched := Nodes.Patch(t.Context(), c, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, []byte("{}"))
+		_, patched := Nodes.Patch(t.Context(), c, &corev1.Node{Name: "a"}, []byte("{}"))
 		if deleted := c.Delete(t.Context(), pod, 30); !errors.Is(patched, errReached) || !errors.Is(deleted, errReached) || time.Since(start) > 0 {
 			t.Errorf("after %v: %v, %v", time.Since(start), patched, deleted)
 		}

@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
@@ -92,7 +91,7 @@ func (c *Client) MissingNode(ctx context.Context, instance, hostName string) (*c
 		pods, err := Pods.List(ctx, c, PodsOn(name))
 		if err == nil && len(pods) > 0 {
 			if _, err = Nodes.Get(ctx, c, "", name); apierrors.IsNotFound(err) {
-				return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{ProviderID: "aws:///" + instance}}, nil
+				return &corev1.Node{Name: name, Spec: corev1.NodeSpec{ProviderID: "aws:///" + instance}}, nil
 			}
 		}
 		if err != nil {

@@ -34,7 +34,7 @@ func (c *Client) PodsUnder(ctx context.Context, budgets []*policyv1.PodDisruptio
 // Evict asks for the pod's eviction, which admission or its budget may refuse.
 func (c *Client) Evict(ctx context.Context, pod *corev1.Pod, graceSeconds int64) error {
 	eviction := &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		Namespace: pod.Namespace, Name: pod.Name,
 		DeleteOptions: deleteOptions(pod, graceSeconds),
 	}
 	request := Pods.request(c, http.MethodPost, pod.Namespace).Name(pod.Name).SubResource("eviction").Body(eviction)

@@ -12,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/feed"
@@ -21,7 +20,7 @@ import (
 )
 
 func podOn(node, name string) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Spec: corev1.PodSpec{NodeName: node}}
+	return &corev1.Pod{Namespace: "default", Name: name, Spec: corev1.PodSpec{NodeName: node}}
 }
 
 func followPods(t *testing.T, api *memapi.API, q cluster.Query[*corev1.Pod]) *feed.Feed[*corev1.Pod] {

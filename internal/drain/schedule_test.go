@@ -42,7 +42,7 @@ type trait func(*corev1.Pod)
 
 func newPod(name string, traits ...trait) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name), Labels: map[string]string{}, Annotations: map[string]string{}},
+		Namespace: "shop", Name: name, UID: types.UID(name), Labels: map[string]string{}, Annotations: map[string]string{},
 		Status: corev1.PodStatus{
 			Phase:      corev1.PodRunning,
 			Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
@@ -61,7 +61,7 @@ func app(name string) trait             { return func(p *corev1.Pod) { p.Labels[
 func annotated(key, value string) trait { return func(p *corev1.Pod) { p.Annotations[key] = value } }
 func critical(p *corev1.Pod)            { p.Spec.PriorityClassName = "system-cluster-critical" }
 func scratch(p *corev1.Pod) {
-	p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	p.Spec.Volumes = []corev1.Volume{{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
 }
 
 func daemon(p *corev1.Pod) {
@@ -70,9 +70,9 @@ func daemon(p *corev1.Pod) {
 
 func newBudget(name, app string, allowed int32) *Budget {
 	return &Budget{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name), ResourceVersion: fmt.Sprint(allowed)},
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
-		Status:     policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: allowed},
+		Namespace: "shop", Name: name, UID: types.UID(name), ResourceVersion: fmt.Sprint(allowed),
+		Spec:   policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
+		Status: policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: allowed},
 	}
 }
 

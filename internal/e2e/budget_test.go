@@ -141,8 +141,8 @@ func TestTwoNodesOverrideOneBudgetOneAfterTheOther(t *testing.T) {
 func addBudget(t *testing.T, l *lab.Lab, name string, selects map[string]string) {
 	t.Helper()
 	budget := &policyv1.PodDisruptionBudget{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: selects}},
+		Name: name,
+		Spec: policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: selects}},
 	}
 	if _, err := l.Client.PolicyV1().PodDisruptionBudgets(l.Namespace).Create(t.Context(), budget, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)

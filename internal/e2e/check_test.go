@@ -123,7 +123,7 @@ func TestTheCheckFindsEachFaultInADryRun(t *testing.T) {
 	l.AddNode(lab.NodeSpec{Group: "forgotten", Unmanaged: true})
 	l.AddNode(lab.NodeSpec{Unmanaged: true, Tags: map[string]string{"karpenter.sh/nodepool": "default"}})
 	l.Run(blocked("single", node), kube.Workload{Name: "slow", On: node.Name, Grace: 10 * time.Minute, MaxUnavailable: "1"})
-	second := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: "again"}, Spec: policyv1.PodDisruptionBudgetSpec{
+	second := &policyv1.PodDisruptionBudget{Name: "again", Spec: policyv1.PodDisruptionBudgetSpec{
 		MaxUnavailable: new(intstr.FromInt(1)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "slow"}},
 	}}
 	if _, err := l.Client.PolicyV1().PodDisruptionBudgets(l.Namespace).Create(t.Context(), second, metav1.CreateOptions{}); err != nil {
@@ -213,7 +213,7 @@ func TestTheCheckFailsOnTheRightToPatchPodsWithoutThePolicy(t *testing.T) {
 	l = labtest.New(t, lab.Options{})
 	signInAs(l, "lastcall-released", l.Namespace)
 	everywhere := &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: l.Namespace}, Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: l.Namespace}},
+		Name: l.Namespace, Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: l.Namespace}},
 		RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "lastcall-replace-first"},
 	}
 	if _, err := l.Client.RbacV1().ClusterRoleBindings().Create(t.Context(), everywhere, metav1.CreateOptions{}); err != nil {
@@ -316,7 +316,7 @@ func largeCluster(instances []string) http.HandlerFunc {
 		var answer runtime.Object = &authorizationv1.SelfSubjectAccessReview{Status: authorizationv1.SubjectAccessReviewStatus{Allowed: true}}
 		switch path.Base(r.URL.Path) {
 		case "0":
-			answer = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "0"}}
+			answer = &corev1.Node{Name: "0"}
 		case "namespaces":
 			answer = &corev1.NamespaceList{}
 		case "nodes":

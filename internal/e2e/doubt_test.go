@@ -111,7 +111,7 @@ func TestDrainOutlivesItsNodeObject(t *testing.T) {
 					return
 				}
 				if returns {
-					again := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: was.Name, Labels: was.Labels}, Spec: was.Spec, Status: was.Status}
+					again := &corev1.Node{Name: was.Name, Labels: was.Labels, Spec: was.Spec, Status: was.Status}
 					if _, err := nodes.Create(t.Context(), again, metav1.CreateOptions{}); err != nil {
 						t.Fatal(err)
 					}

@@ -220,7 +220,7 @@ func TestDrainEndsWhateverThePodsDo(t *testing.T) {
 	deaf.Stop = kube.Never
 	l.Run(bare("plain", nil), deaf,
 		bare("cache", func(p *corev1.PodTemplateSpec) {
-			p.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+			p.Spec.Volumes = []corev1.Volume{{Name: "data", EmptyDir: &corev1.EmptyDirVolumeSource{}}}
 		}),
 		bare("finalized", func(p *corev1.PodTemplateSpec) { p.Finalizers = []string{"example.com/never"} }),
 		kube.Workload{Name: "pinned", Stop: quick, EditPod: func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = node.Name }},

@@ -290,7 +290,7 @@ func TestOlderPodThatIsBoundAfterTheDrainOpensItAgain(t *testing.T) {
 	time.Sleep(2 * time.Second) // Creation times have whole seconds.
 	scheduleFor(l, "system-reboot", time.Now().Add(30*time.Minute), node)
 	awaitOutcome(l, node, report.Drained)
-	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: "waiting-0"}, Target: corev1.ObjectReference{Kind: "Node", Name: node.Name}}
+	binding := &corev1.Binding{Name: "waiting-0", Target: corev1.ObjectReference{Kind: "Node", Name: node.Name}}
 	if err := l.Client.CoreV1().Pods(l.Namespace).Bind(t.Context(), binding, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
 	}

@@ -29,7 +29,7 @@ func scheduleFor(l *lab.Lab, code string, notBefore time.Time, nodes ...*lab.Nod
 }
 
 func withLocalData(pod *corev1.PodTemplateSpec) {
-	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch", EmptyDir: &corev1.EmptyDirVolumeSource{}})
 }
 
 func TestMaintenanceIsFollowedForEachInstanceAsItMovesAndIsCancelled(t *testing.T) {

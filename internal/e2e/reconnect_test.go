@@ -32,7 +32,7 @@ func startEndpoint(t *testing.T, l *lab.Lab) *endpoint {
 	upstream, _ := url.Parse(l.Proxy.URL)
 	proxy := httputil.NewSingleHostReverseProxy(upstream)
 	var err error
-	if proxy.Transport, err = rest.TransportFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: l.Tenant.Plane.CA}}); err != nil {
+	if proxy.Transport, err = rest.TransportFor(&rest.Config{CAData: l.Tenant.Plane.CA}); err != nil {
 		t.Fatal(err)
 	}
 	server := httptest.NewUnstartedServer(proxy)

@@ -127,8 +127,8 @@ func TestReplacementIsDeclinedWhereTwoCopiesAreUnsafe(t *testing.T) {
 		kube.Workload{Name: "out", On: node.Name, Annotations: map[string]string{"lastcall/replace-first": "false"}},
 	)
 	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "canary"},
-		Spec:       corev1.ServiceSpec{Selector: podsOf(t, l, "canary")[0].Labels, Ports: []corev1.ServicePort{{Port: 80}}},
+		Name: "canary",
+		Spec: corev1.ServiceSpec{Selector: podsOf(t, l, "canary")[0].Labels, Ports: []corev1.ServicePort{{Port: 80}}},
 	}
 	if _, err := l.Client.CoreV1().Services(l.Namespace).Create(t.Context(), service, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
@@ -274,7 +274,7 @@ func TestReplacementThatCannotComeIsGivenUp(t *testing.T) {
 		}},
 		"the old pod fills the quota": {want: "exceeded quota", obstruct: func(t *testing.T, l *lab.Lab) {
 			one, quotas := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}, l.Client.CoreV1().ResourceQuotas(l.Namespace)
-			quota, err := quotas.Create(t.Context(), &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "pods"}, Spec: corev1.ResourceQuotaSpec{Hard: one}}, metav1.CreateOptions{})
+			quota, err := quotas.Create(t.Context(), &corev1.ResourceQuota{Name: "pods", Spec: corev1.ResourceQuotaSpec{Hard: one}}, metav1.CreateOptions{})
 			if err == nil {
 				quota.Status = corev1.ResourceQuotaStatus{Hard: one, Used: one} // The lab has no controller to count.
 				_, err = quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{})
@@ -283,7 +283,7 @@ func TestReplacementThatCannotComeIsGivenUp(t *testing.T) {
 				t.Fatal(err)
 			}
 			l.Await("the quota to hold", func() bool {
-				probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: podsOf(t, l, "web")[0].Spec}
+				probe := &corev1.Pod{Name: "probe", Spec: podsOf(t, l, "web")[0].Spec}
 				_, err := l.Client.CoreV1().Pods(l.Namespace).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 				return err != nil
 			})

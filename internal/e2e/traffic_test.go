@@ -18,7 +18,7 @@ import (
 // expose puts the workload "ingress" behind a node port.
 func expose(t *testing.T, l *lab.Lab, policy corev1.ServiceExternalTrafficPolicy) {
 	t.Helper()
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "ingress"}, Spec: corev1.ServiceSpec{
+	service := &corev1.Service{Name: "ingress", Spec: corev1.ServiceSpec{
 		Type: corev1.ServiceTypeNodePort, ExternalTrafficPolicy: policy, Selector: map[string]string{"app": "ingress"}, Ports: []corev1.ServicePort{{Port: 80}},
 	}}
 	if _, err := l.Client.CoreV1().Services(l.Namespace).Create(t.Context(), service, metav1.CreateOptions{}); err != nil {

@@ -26,7 +26,7 @@ func TestAWebhookAnswersForItsTenantUntilItIsRemoved(t *testing.T) {
 	}
 	evict := func(c *lab.Cluster) error {
 		return c.Client.CoreV1().Pods(c.Namespace).EvictV1(t.Context(), &policyv1.Eviction{
-			ObjectMeta: metav1.ObjectMeta{Name: "web-0"}, DeleteOptions: &metav1.DeleteOptions{DryRun: dryRun},
+			Name: "web-0", DeleteOptions: &metav1.DeleteOptions{DryRun: dryRun},
 		})
 	}
 	deny := func(*admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {

@@ -26,7 +26,7 @@ func signIn(t *testing.T, l *lab.Lab, url, cluster string) kubernetes.Interface 
 	signed, err := generator.GetWithSTS(cluster, sts.NewFromConfig(l.Cloud.Config(l.Role)))
 	check(t, err)
 	return kubernetes.NewForConfigOrDie(&rest.Config{
-		Host: url, BearerToken: signed.Token, TLSClientConfig: rest.TLSClientConfig{CAData: l.Tenant.Plane.CA},
+		Host: url, BearerToken: signed.Token, CAData: l.Tenant.Plane.CA,
 	})
 }
 

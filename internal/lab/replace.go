@@ -17,9 +17,9 @@ func (l *Lab) group() string {
 // only Options.ReleasedRBAC needs.
 func (c *Cluster) AllowReplacing() {
 	_, err := c.Client.RbacV1().RoleBindings(c.Namespace).Create(c.lab.alive, &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: "lastcall-replace-first"},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "lastcall-replace-first"},
-		Subjects:   []rbacv1.Subject{{Kind: "Group", Name: c.lab.group()}},
+		Name:     "lastcall-replace-first",
+		RoleRef:  rbacv1.RoleRef{Kind: "ClusterRole", Name: "lastcall-replace-first"},
+		Subjects: []rbacv1.Subject{{Kind: "Group", Name: c.lab.group()}},
 	}, metav1.CreateOptions{})
 	c.lab.must(err)
 }

@@ -51,9 +51,9 @@ func TestStatusFitsLambdasAnswerAndKeepsTheMostPressing(t *testing.T) {
 	soon := time.Now()
 	drains := []wire.Drain{{State: wire.Draining, Deadline: soon.In(time.FixedZone("", 24*60*60))}}
 	for i := range 5000 {
-		drains = append(drains, wire.Drain{Ref: wire.Ref{Node: strconv.Itoa(i)}, State: wire.Queued, Waiting: clip(strings.Repeat("\x01", record.MaxSize))})
+		drains = append(drains, wire.Drain{Node: strconv.Itoa(i), State: wire.Queued, Waiting: clip(strings.Repeat("\x01", record.MaxSize))})
 	}
-	drains = append(drains, wire.Drain{Ref: wire.Ref{Node: "spot"}, State: wire.Draining, Deadline: soon})
+	drains = append(drains, wire.Drain{Node: "spot", State: wire.Draining, Deadline: soon})
 
 	kept := fit(drains, maxDrainBytes)
 

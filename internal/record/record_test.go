@@ -39,8 +39,8 @@ func settings(vars ...string) config.Settings {
 
 func newNode() *corev1.Node {
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: "worker"},
-		Spec:       corev1.NodeSpec{ProviderID: "aws:///us-east-1a/" + id},
+		Name: "worker",
+		Spec: corev1.NodeSpec{ProviderID: "aws:///us-east-1a/" + id},
 		Status: corev1.NodeStatus{
 			NodeInfo:   corev1.NodeSystemInfo{BootID: "first"},
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},

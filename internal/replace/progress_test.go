@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"lastcall/internal/drain"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,9 +25,9 @@ type (
 // replica has run on the node, Ready, since long before the drain.
 func replica(name, node string, traits ...trait) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: at(-9000)},
-		Spec:       corev1.PodSpec{NodeName: node},
-		Status:     corev1.PodStatus{Phase: corev1.PodRunning, StartTime: new(at(-9000))},
+		Name: name, CreationTimestamp: at(-9000),
+		Spec:   corev1.PodSpec{NodeName: node},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning, StartTime: new(at(-9000))},
 	}
 	for _, t := range append([]trait{ready(corev1.ConditionTrue, -9000)}, traits...) {
 		t(pod)
@@ -105,7 +103,7 @@ func TestWhenTheWaitForASuccessorEnds(t *testing.T) {
 		"a quota":               {pod: old(1), replicas: 1, setFailure: `pods "web-x" is forbidden: exceeded quota: pods`, ends: 5, failed: "created: exceeded quota"},
 		"the same node":         {pod: old(1), siblings: pods{replica("new", "a", created(1))}, replicas: 1, ends: 46, failed: "same node"},
 	} {
-		s := snapshot{pod: c.pod, siblings: c.siblings, live: true, Courtesy: drain.Courtesy{Began: began}, every: true, patience: 10 * time.Minute, owners: owners{
+		s := snapshot{pod: c.pod, siblings: c.siblings, live: true, Began: began, every: true, patience: 10 * time.Minute, owners: owners{
 			&appsv1.ReplicaSet{}, &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: &c.replicas, MinReadySeconds: c.minReady}},
 		}}
 		if c.setFailure != "" {

@@ -178,7 +178,7 @@ func needsOf(pod *corev1.Pod) corev1.ResourceList {
 
 func add(total, more corev1.ResourceList) {
 	for name, quantity := range more {
-		sum := total[name].DeepCopy()
+		sum := total[name]
 		sum.Add(quantity)
 		total[name] = sum
 	}

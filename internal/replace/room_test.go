@@ -31,7 +31,7 @@ func TestTheDrainsOfAClusterShareOneListingOfPendingPods(t *testing.T) {
 		}
 
 		expect(client, false)
-		api.Put(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", CreationTimestamp: metav1.Now()}})
+		api.Put(&corev1.Pod{Namespace: "shop", Name: "web", CreationTimestamp: metav1.Now()})
 		time.Sleep(pendingEvery)
 		expect(client, true)
 		expect(memapi.New().Client("other"), false)

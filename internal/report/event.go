@@ -61,10 +61,8 @@ func (s *Recorder) queue(about corev1.ObjectReference, kind, reason, text string
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.events = append(s.events, &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{
-			Name:      fmt.Sprintf("%.200s.%x", about.Name, id.Sum64()),
-			Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault), Annotations: annotations,
-		},
+		Name:      fmt.Sprintf("%.200s.%x", about.Name, id.Sum64()),
+		Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault), Annotations: annotations,
 		InvolvedObject: about, Type: kind, Reason: reason, Message: fmt.Sprintf("%.1000s", text),
 		Source: corev1.EventSource{Component: "lastcall"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	})

@@ -20,12 +20,10 @@ func (s *Recorder) message(n notice.Notice, stage, description string, r Result)
 	m := webhook.Message{
 		Stage: stage, Cluster: k.Instance.Cluster, Outcome: string(r.Outcome), Reason: r.Reason,
 		NodeMetadata: s.metadata(k),
-		InterruptionEvent: webhook.InterruptionEvent{
-			EventID: nth.EventID(n), Kind: nth.Kind(n), Monitor: nth.Monitor(n), Description: description,
-			StartTime: n.Time, EndTime: n.End, AutoScalingGroupName: k.Instance.Group, IsManaged: true,
-			NodeName: k.Node.Name, ProviderID: k.Node.Spec.ProviderID, NodeLabels: k.Node.Labels,
-			InProgress: stage == "started", NodeProcessed: stage == "finished",
-		},
+		EventID:      nth.EventID(n), Kind: nth.Kind(n), Monitor: nth.Monitor(n), Description: description,
+		StartTime: n.Time, EndTime: n.End, AutoScalingGroupName: k.Instance.Group, IsManaged: true,
+		NodeName: k.Node.Name, ProviderID: k.Node.Spec.ProviderID, NodeLabels: k.Node.Labels,
+		InProgress: stage == "started", NodeProcessed: stage == "finished",
 	}
 	if n.Kind.Scheduled() {
 		m.StartTime, m.State = n.Start, map[bool]string{false: "active", true: "canceled"}[n.Withdrawn]

@@ -12,7 +12,6 @@ import (
 
 	"github.com/aws/smithy-go"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/fleet"
@@ -64,13 +63,13 @@ func (s *storm) first(candidate bool) notice.Notice {
 func (s *storm) lease(n notice.Notice, carried bool, term time.Duration) {
 	text, _ := json.Marshal(record.Record{Version: 1, Notices: []notice.Notice{n}, Lease: record.Lease{Owner: "other", Until: time.Now().Add(term), Leads: true, Carried: carried}})
 	s.api.Put(&corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: n.Instance, Labels: map[string]string{kubenode.MarkLabel: n.Instance}, Annotations: map[string]string{record.Annotation: string(text)}},
-		Spec:       corev1.NodeSpec{ProviderID: "aws:///zone/" + n.Instance},
+		Name: n.Instance, Labels: map[string]string{kubenode.MarkLabel: n.Instance}, Annotations: map[string]string{record.Annotation: string(text)},
+		Spec: corev1.NodeSpec{ProviderID: "aws:///zone/" + n.Instance},
 	})
 }
 
 func instanceOf(n notice.Notice) fleet.Instance {
-	return fleet.Instance{ID: n.Instance, Owner: fleet.Owner{Cluster: "demo"}}
+	return fleet.Instance{ID: n.Instance, Cluster: "demo"}
 }
 
 func TestJoinHoldsADrainBackOnlyForACarrier(t *testing.T) {

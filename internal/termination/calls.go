@@ -18,7 +18,7 @@ type call struct {
 func newCalls() *calls { return &calls{started: map[string]*call{}, woken: make(chan struct{}, 1)} }
 
 // await starts f unless a call has that name, and gives the call's result once there is one.
-func await[T any](ctx context.Context, c *calls, name string, f func(context.Context) T) (T, bool) {
+func (c *calls) await[T any](ctx context.Context, name string, f func(context.Context) T) (T, bool) {
 	if c.started[name] == nil {
 		ctx, cancel := context.WithCancel(ctx)
 		started := &call{cancel: cancel, finished: make(chan struct{})}
@@ -29,10 +29,10 @@ func await[T any](ctx context.Context, c *calls, name string, f func(context.Con
 			c.wake()
 		}()
 	}
-	return resultOf[T](c, name)
+	return c.result[T](name)
 }
 
-func resultOf[T any](c *calls, name string) (result T, finished bool) {
+func (c *calls) result[T any](name string) (result T, finished bool) {
 	if started := c.started[name]; started != nil && isClosed(started.finished) {
 		result, _ = started.result.(T) // A nil error is no T.
 		return result, true
@@ -42,7 +42,7 @@ func resultOf[T any](c *calls, name string) (result T, finished bool) {
 
 // start is await for a call with no result.
 func (c *calls) start(ctx context.Context, name string, f func(context.Context)) (finished bool) {
-	_, finished = await(ctx, c, name, func(ctx context.Context) any { f(ctx); return nil })
+	_, finished = c.await(ctx, name, func(ctx context.Context) any { f(ctx); return nil })
 	return finished
 }
 

@@ -39,10 +39,10 @@ func (r *run) awaitsBalancers() bool {
 // followDetach starts to read volumes and load balancers while the pods leave.
 func (r *run) followDetach(ctx context.Context, s Snapshot) {
 	if r.awaitsDetach(s) && r.settings.VolumeWait > 0 && r.eviction.attachments == nil {
-		r.eviction.attachments = follow(ctx, r, cluster.Attachments, allAttachments)
+		r.eviction.attachments = r.follow(ctx, cluster.Attachments, allAttachments)
 	}
 	if r.awaitsDetach(s) && r.awaitsBalancers() && !s.Record.KeepTraffic {
-		_, _ = await(ctx, r.calls, "load balancers", traced("load balancers", r.untilDeregistered)) // A later phase takes the answer.
+		_, _ = r.calls.await(ctx, "load balancers", traced("load balancers", r.untilDeregistered)) // A later phase takes the answer.
 	}
 }
 

@@ -123,11 +123,11 @@ func (r *run) followBudgets(ctx context.Context, first podList) *feed.Feed[*drai
 	} else if len(names) == 0 && first.err == nil {
 		name = metav1.NamespaceDefault
 	}
-	return follow(ctx, r, cluster.Budgets, cluster.Query[*drain.Budget]{Shared: "budgets in " + name, Namespace: name, Quick: true})
+	return r.follow(ctx, cluster.Budgets, cluster.Query[*drain.Budget]{Shared: "budgets in " + name, Namespace: name, Quick: true})
 }
 
 // follow shares a watch until the run ends.
-func follow[T cluster.Object](ctx context.Context, r *run, resource cluster.Resource[T], q cluster.Query[T]) *feed.Feed[T] {
+func (r *run) follow[T cluster.Object](ctx context.Context, resource cluster.Resource[T], q cluster.Query[T]) *feed.Feed[T] {
 	f, stop := resource.Follow(ctx, r.client, q)
 	r.calls.start(ctx, "watch "+q.Shared, func(ctx context.Context) { <-ctx.Done(); stop() })
 	return f
@@ -161,7 +161,7 @@ func (e *eviction) finish(c *calls) Progress {
 	if !isClosed(e.detached) {
 		close(e.detached)
 	}
-	if _, clear := resultOf[any](c, "evict"); clear {
+	if _, clear := c.result[any]("evict"); clear {
 		return done
 	}
 	return *e.observer.latest.Load()

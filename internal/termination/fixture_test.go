@@ -61,14 +61,14 @@ func inBubble(t *testing.T, environ []string, test func(*testing.T, *fixture)) {
 			ID: instanceID, Group: "workers", Owner: fleet.Owner{Cluster: "demo"}, State: notice.Running, Lifecycle: "spot",
 		}}
 		f.node = &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: "node"},
-			Spec:       corev1.NodeSpec{ProviderID: "aws:///us-east-1a/" + instanceID},
-			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+			Name:   "node",
+			Spec:   corev1.NodeSpec{ProviderID: "aws:///us-east-1a/" + instanceID},
+			Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 		}
 		f.budget = &policyv1.PodDisruptionBudget{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "db"},
-			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: f.db.Labels}},
-			Status:     policyv1.PodDisruptionBudgetStatus{ExpectedPods: 1, CurrentHealthy: 1, DesiredHealthy: 1},
+			Namespace: "default", Name: "db",
+			Spec:   policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: f.db.Labels}},
+			Status: policyv1.PodDisruptionBudgetStatus{ExpectedPods: 1, CurrentHealthy: 1, DesiredHealthy: 1},
 		}
 		f.api = memapi.New(f.node, pod("web"), f.db, f.budget)
 		test(t, f)
@@ -78,9 +78,7 @@ func inBubble(t *testing.T, environ []string, test func(*testing.T, *fixture)) {
 // pod has the default grace of 30 seconds, and stops in one.
 func pod(name string) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: "default", Name: name, Labels: map[string]string{"app": name}, CreationTimestamp: metav1.NewTime(time.Now().Add(-time.Hour)),
-		},
+		Namespace: "default", Name: name, Labels: map[string]string{"app": name}, CreationTimestamp: metav1.NewTime(time.Now().Add(-time.Hour)),
 		Spec:   corev1.PodSpec{NodeName: "node"},
 		Status: corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
 	}
@@ -97,10 +95,7 @@ func (f *fixture) openBudget() {
 }
 
 // advanceTo returns when all that is due by then has happened.
-func (f *fixture) advanceTo(d time.Duration) {
-	time.Sleep(time.Until(f.start.Add(d)))
-	synctest.Wait()
-}
+func (f *fixture) advanceTo(d time.Duration) { synctest.Sleep(time.Until(f.start.Add(d))) }
 
 func (f *fixture) record() record.Record {
 	f.t.Helper()

@@ -21,7 +21,7 @@ func (r *run) followOutages(ctx context.Context) {
 		return
 	}
 	e.observer.exposed.Range(func(workload, pod any) bool {
-		await(ctx, r.calls, "outage of "+workload.(string), func(ctx context.Context) replace.Outage {
+		r.calls.await(ctx, "outage of "+workload.(string), func(ctx context.Context) replace.Outage {
 			return e.replacer.Outage(ctx, pod.(*corev1.Pod), e.drained)
 		})
 		return true
@@ -42,7 +42,7 @@ func (r *run) addOutages(ctx context.Context, tally *drain.Tally, patience time.
 			case <-ctx.Done():
 				r.calls.cancel(name)
 			}
-			o, _ := resultOf[replace.Outage](r.calls, name)
+			o, _ := r.calls.result[replace.Outage](name)
 			tally.Workloads[i].Down, tally.Workloads[i].StillDown = w.Down+report.Seconds(o.Down), o.Ongoing
 		}
 	}

@@ -57,7 +57,7 @@ func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 	if r.client != nil {
 		return done
 	}
-	f, finished := await(ctx, r.calls, "find node", r.find)
+	f, finished := r.calls.await(ctx, "find node", r.find)
 	if finished && f.err == nil {
 		r.client, r.localTraffic, r.found = f.client, f.localTraffic, time.Now()
 		r.recorder.With(func(s *report.Subject) { s.Client, s.Node = f.client, f.node })
@@ -96,7 +96,7 @@ func (r *run) awaitWindow(ctx context.Context, s Snapshot) Progress {
 	if !s.evicts() || !v.Voluntary() || v.Hooked || !s.Record.Began.IsZero() {
 		return done
 	}
-	shifted, answered := await(ctx, r.calls, "zonal shift", func(ctx context.Context) bool {
+	shifted, answered := r.calls.await(ctx, "zonal shift", func(ctx context.Context) bool {
 		ctx, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()
 		shifted, _ := r.deps.ZonalShift(ctx, r.instance.Cluster) // The poll asks again, and reports a failure.
@@ -138,12 +138,12 @@ func (r *run) awaitSlot(ctx context.Context, s Snapshot) Progress {
 	switch {
 	case begin:
 	case !s.Record.Lease.Slot:
-		if _, free := await(ctx, r.calls, "slot", func(ctx context.Context) error { return r.untilSlot(ctx, slots) }); free {
+		if _, free := r.calls.await(ctx, "slot", func(ctx context.Context) error { return r.untilSlot(ctx, slots) }); free {
 			r.edit(func(rec *record.Record) { rec.Lease.Slot = true })
 		}
 	case s.Marked:
 		var answered bool
-		if begin, answered = await(ctx, r.calls, "confirm slot", func(ctx context.Context) bool { return r.holdsSlot(ctx, slots) }); answered && !begin {
+		if begin, answered = r.calls.await(ctx, "confirm slot", func(ctx context.Context) bool { return r.holdsSlot(ctx, slots) }); answered && !begin {
 			r.calls.stop("slot", "confirm slot")
 			r.edit(func(rec *record.Record) { rec.Lease.Slot = false })
 		}
@@ -186,7 +186,7 @@ func (r *run) mark(ctx context.Context, s Snapshot) Progress {
 		return p
 	}
 	// A bare cordon needs no resource version, so it wins every race.
-	err, answered := await(ctx, r.calls, "cordon", func(ctx context.Context) error {
+	err, answered := r.calls.await(ctx, "cordon", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, markPatience)
 		defer cancel()
 		_, err := r.client.Cordon(ctx, s.Node)
@@ -205,7 +205,7 @@ func (r *run) evictPods(ctx context.Context, s Snapshot) Progress {
 		return done
 	}
 	if r.eviction == nil {
-		first, listed := await(ctx, r.calls, "list pods", func(ctx context.Context) podList { return r.listCached(ctx, s.Node.Name) })
+		first, listed := r.calls.await(ctx, "list pods", func(ctx context.Context) podList { return r.listCached(ctx, s.Node.Name) })
 		if !listed {
 			return Progress{Reason: "the node's pods to be listed"}
 		}
@@ -213,7 +213,7 @@ func (r *run) evictPods(ctx context.Context, s Snapshot) Progress {
 	}
 	if s.Record.KeepTraffic {
 		e := r.eviction
-		if _, over := await(ctx, r.calls, "local traffic", func(ctx context.Context) error { return r.untilNoLocalTraffic(ctx, e) }); over {
+		if _, over := r.calls.await(ctx, "local traffic", func(ctx context.Context) error { return r.untilNoLocalTraffic(ctx, e) }); over {
 			r.edit(func(rec *record.Record) { rec.KeepTraffic = false })
 		}
 	}
@@ -269,7 +269,7 @@ func (r *run) awaitUnpause(_ context.Context, s Snapshot) Progress {
 
 // wait runs until as a call of that name, and gives it up at the limit.
 func (r *run) wait(ctx context.Context, what string, limit time.Time, until func(context.Context) error) Progress {
-	if _, over := await(ctx, r.calls, what, traced(what, until)); over {
+	if _, over := r.calls.await(ctx, what, traced(what, until)); over {
 		return done
 	}
 	if !drain.Reached(limit, time.Now()) {

@@ -58,7 +58,7 @@ func (r *run) pollAWS(ctx context.Context, s Snapshot) {
 	}
 	round, client := r.polls, r.client
 	r.polls++
-	await(ctx, r.calls, "poll", func(ctx context.Context) (p polled) {
+	r.calls.await(ctx, "poll", func(ctx context.Context) (p polled) {
 		var asking sync.WaitGroup
 		var mu sync.Mutex
 		ask := func(due bool, question func(context.Context) ([]notice.Notice, error)) {
@@ -136,7 +136,7 @@ func (r *run) pollInstance(ctx context.Context, p *polled) (notices []notice.Not
 }
 
 func (r *run) collectPoll() {
-	p, finished := resultOf[polled](r.calls, "poll")
+	p, finished := r.calls.result[polled]("poll")
 	if !finished {
 		return
 	}

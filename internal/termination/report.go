@@ -32,7 +32,7 @@ func (r *run) report(ctx context.Context, s Snapshot, p Progress) {
 		r.nextReport = time.Now().Add(reportEvery)
 		r.reportWait(s, p)
 	}
-	if _, finished := resultOf[any](r.calls, "events"); finished {
+	if _, finished := r.calls.result[any]("events"); finished {
 		r.calls.stop("events")
 	}
 	if (due || p.Blocked) && r.recorder.HasEvents() {

@@ -196,7 +196,7 @@ func (r *run) snapshot(ctx context.Context, now time.Time) Snapshot {
 	}
 	if s.Verdict.Hooked {
 		// Heartbeats start here if it was another invocation that heard of the hook.
-		action, done := await(ctx, r.calls, "hook", func(ctx context.Context) hook.Action {
+		action, done := r.calls.await(ctx, "hook", func(ctx context.Context) hook.Action {
 			action, _ := r.hooks.Acquire(ctx, r.terminateHook()) // It fails only when ctx ends.
 			return action
 		})

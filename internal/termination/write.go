@@ -61,7 +61,7 @@ func (r *run) save(ctx context.Context) bool {
 	if st.failures > 2 || st.failures > 0 && !apierrors.IsConflict(st.err) {
 		pause = retry.Delay(st.failures)
 	}
-	await(ctx, r.calls, "write", func(ctx context.Context) write {
+	r.calls.await(ctx, "write", func(ctx context.Context) write {
 		if w.err = retry.Sleep(ctx, pause); w.err == nil {
 			sent := time.Now()
 			w.node, w.err = r.write(ctx, s, onlyCordon)
@@ -102,7 +102,7 @@ func (r *run) write(ctx context.Context, s Snapshot, onlyCordon bool) (node *cor
 }
 
 func (r *run) collectWrite() {
-	w, finished := resultOf[write](r.calls, "write")
+	w, finished := r.calls.result[write]("write")
 	if !finished {
 		return
 	}

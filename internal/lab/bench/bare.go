@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
@@ -47,7 +46,7 @@ func (b *bare) drain(node *lab.Node) {
 		b.evictions.Go(func() error {
 			b.slots <- struct{}{}
 			defer func() { <-b.slots }()
-			return b.client.CoreV1().Pods(b.Namespace).EvictV1(b.ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: name}})
+			return b.client.CoreV1().Pods(b.Namespace).EvictV1(b.ctx, &policyv1.Eviction{Name: name})
 		})
 	}
 }

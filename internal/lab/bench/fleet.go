@@ -94,12 +94,12 @@ func (f *fleet) addBudgets() {
 	for team := range f.size.budgets / 10 {
 		all.Go(func() error {
 			return attempt(func() {
-				namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "team-" + strconv.Itoa(team)}}
+				namespace := &corev1.Namespace{Name: "team-" + strconv.Itoa(team)}
 				must(f.Client.CoreV1().Namespaces().Create(f.ctx, namespace, metav1.CreateOptions{}))
 				for i := range 10 {
 					app := "app-" + strconv.Itoa(i)
 					must(f.Client.PolicyV1().PodDisruptionBudgets(namespace.Name).Create(f.ctx, &policyv1.PodDisruptionBudget{
-						ObjectMeta: metav1.ObjectMeta{Name: app},
+						Name: app,
 						Spec: policyv1.PodDisruptionBudgetSpec{
 							MaxUnavailable: new(intstr.FromInt32(1)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}},
 						},

@@ -148,7 +148,7 @@ func (m mix) bind(t *trial, nodes []*lab.Node) {
 	for _, pod := range must(api.List(t.ctx, everything)).Items {
 		app := pod.Labels["app"]
 		target := corev1.ObjectReference{Kind: "Node", Name: nodes[places[app][0]].Name}
-		check(api.Bind(t.ctx, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: target}, metav1.CreateOptions{}))
+		check(api.Bind(t.ctx, &corev1.Binding{Name: pod.Name, Target: target}, metav1.CreateOptions{}))
 		places[app] = places[app][1:]
 	}
 }

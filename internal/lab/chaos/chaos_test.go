@@ -43,7 +43,7 @@ func TestOnlyASlowMachineVoidsARunAndNotForEver(t *testing.T) {
 		"late on a slow machine":  {outcome{violations: []violation{late}, slowest: 2 * time.Second}, true},
 		"late on a quick machine": {outcome{violations: []violation{late}}, false},
 		"late and wrong":          {outcome{violations: []violation{late, wrong}, slowest: 2 * time.Second}, false},
-		"late with all leeway":    {outcome{scenario: scenario{leeway: maxLeeway}, violations: []violation{late}, slowest: 2 * time.Second}, false},
+		"late with all leeway":    {outcome{leeway: maxLeeway, violations: []violation{late}, slowest: 2 * time.Second}, false},
 		"right on a slow machine": {outcome{slowest: 2 * time.Second}, false},
 	} {
 		if c.outcome.void() != c.void {

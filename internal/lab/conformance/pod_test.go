@@ -44,51 +44,51 @@ func TestHowAPodStops(t *testing.T) {
 		last              string
 	}{
 		{
-			Workload: kube.Workload{Name: "evicted", Stop: 2 * s}, evict: true, graces: []int64{own},
+			Name: "evicted", Stop: 2 * s, evict: true, graces: []int64{own},
 			grace: 60 * s, exit: 2 * s, fate: kube.Clean, last: succeeded + evicted + completed,
 		},
 		{
-			Workload: kube.Workload{Name: "deleted"}, graces: []int64{own},
+			Name: "deleted", graces: []int64{own},
 			grace: 60 * s, fate: kube.Clean, last: succeeded + completed,
 		},
 		{
-			Workload: kube.Workload{Name: "at-work", Run: time.Hour}, evict: true, graces: []int64{own},
+			Name: "at-work", Run: time.Hour, evict: true, graces: []int64{own},
 			grace: 60 * s, fate: kube.Clean, code: 143, last: "Failed exit 143" + failed + evicted + "Initialized PodScheduled",
 		},
 		{
-			Workload: kube.Workload{Name: "deaf", Stop: kube.Never, Grace: 4 * s}, graces: []int64{own},
+			Name: "deaf", Stop: kube.Never, Grace: 4 * s, graces: []int64{own},
 			grace: 4 * s, exit: 4 * s, fate: kube.Killed, code: 137, last: killed,
 		},
 		{
-			Workload: kube.Workload{Name: "cut-at-first", Stop: kube.Never}, graces: []int64{4},
+			Name: "cut-at-first", Stop: kube.Never, graces: []int64{4},
 			grace: 4 * s, exit: 4 * s, fate: kube.Killed, code: 137, last: killed,
 		},
 		{
-			Workload: kube.Workload{Name: "cut-below-the-minimum", Stop: kube.Never}, graces: []int64{1},
+			Name: "cut-below-the-minimum", Stop: kube.Never, graces: []int64{1},
 			grace: s, exit: 2 * s, fate: kube.Killed, code: 137, last: killed,
 		},
 		{
-			Workload: kube.Workload{Name: "cut-later", Stop: 10 * s}, graces: []int64{own, 1},
+			Name: "cut-later", Stop: 10 * s, graces: []int64{own, 1},
 			grace: 60 * s, exit: 10 * s, fate: kube.Clean, last: succeeded + completed,
 		},
 		{
-			Workload: kube.Workload{Name: "hook", PreStop: 3 * s, Stop: s}, graces: []int64{own},
+			Name: "hook", PreStop: 3 * s, Stop: s, graces: []int64{own},
 			grace: 60 * s, hook: 3 * s, exit: s, fate: kube.Clean, last: succeeded + completed,
 		},
 		{
-			Workload: kube.Workload{Name: "hook-uses-grace", PreStop: 16 * s, Stop: 12 * s, Grace: 20 * s}, graces: []int64{own},
+			Name: "hook-uses-grace", PreStop: 16 * s, Stop: 12 * s, Grace: 20 * s, graces: []int64{own},
 			grace: 20 * s, hook: 16 * s, exit: 4 * s, fate: kube.Killed, code: 137, last: killed,
 		},
 		{
-			Workload: kube.Workload{Name: "hook-cut-at-first", PreStop: 50 * s, Stop: kube.Never}, graces: []int64{8},
+			Name: "hook-cut-at-first", PreStop: 50 * s, Stop: kube.Never, graces: []int64{8},
 			grace: 8 * s, hook: 8 * s, exit: 2 * s, fate: kube.Killed, code: 137, last: killed,
 		},
 		{
-			Workload: kube.Workload{Name: "hook-cut-later", PreStop: 10 * s}, graces: []int64{own, 1},
+			Name: "hook-cut-later", PreStop: 10 * s, graces: []int64{own, 1},
 			grace: 60 * s, hook: 10 * s, fate: kube.Clean, last: succeeded + completed,
 		},
 		{
-			Workload: kube.Workload{Name: "forced", Stop: kube.Never}, graces: []int64{0},
+			Name: "forced", Stop: kube.Never, graces: []int64{0},
 			exit: 2 * s, fate: kube.Killed, code: 137, last: serving,
 		},
 	}
@@ -109,7 +109,7 @@ func TestHowAPodStops(t *testing.T) {
 				options.GracePeriodSeconds = &grace
 			}
 			if c.evict {
-				check(t, pods.EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: c.Name + "-0"}, DeleteOptions: &options}))
+				check(t, pods.EvictV1(t.Context(), &policyv1.Eviction{Name: c.Name + "-0", DeleteOptions: &options}))
 			} else {
 				check(t, pods.Delete(t.Context(), c.Name+"-0", options))
 			}

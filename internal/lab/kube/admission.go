@@ -175,7 +175,7 @@ func admissionRule(resource string, operations []registration.OperationType) reg
 	}
 	return registration.RuleWithOperations{
 		Operations: operations,
-		Rule:       registration.Rule{APIGroups: []string{"*"}, APIVersions: []string{"*"}, Resources: []string{resource}},
+		APIGroups:  []string{"*"}, APIVersions: []string{"*"}, Resources: []string{resource},
 	}
 }
 

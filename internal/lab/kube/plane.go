@@ -114,8 +114,8 @@ func (cp *ControlPlane) start(ctx context.Context) error {
 	}
 	cp.Client, err = kubernetes.NewForConfig(&rest.Config{
 		Host: cp.URL, BearerToken: token, QPS: -1, WarningHandler: rest.NoWarnings{},
-		TLSClientConfig: rest.TLSClientConfig{CAData: cp.CA},
-		ContentConfig:   rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
+		CAData:      cp.CA,
+		ContentType: runtime.ContentTypeProtobuf,
 	})
 	if err != nil {
 		return err

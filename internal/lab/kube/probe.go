@@ -18,7 +18,7 @@ func (t *Tenant) probe(ctx context.Context, w Workload) error {
 	}
 	pods := t.Plane.Client.CoreV1().Pods(t.Namespace)
 	pod, err := pods.Create(ctx, &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: probeName},
+		GenerateName: probeName,
 		Spec: corev1.PodSpec{
 			Containers:   []corev1.Container{{Name: "probe", Image: "registry.example.com/probe"}},
 			NodeSelector: map[string]string{corev1.LabelHostname: w.On},

@@ -66,7 +66,7 @@ func (t *Tenant) StartProxy(accepts Authenticator) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	trust, err := rest.TLSConfigFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: cp.CA}})
+	trust, err := rest.TLSConfigFor(&rest.Config{CAData: cp.CA})
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (p *Proxy) CutWatches() { p.cut(func(*Request) {}) }
 // with 410 Gone.
 func (p *Proxy) ExpireWatches() {
 	p.cut(func(r *Request) {
-		p.faults = append(p.faults, &activeFault{Fault: Fault{Verb: r.Verb, Resource: r.Resource, Code: http.StatusGone, Times: 1}})
+		p.faults = append(p.faults, &activeFault{Verb: r.Verb, Resource: r.Resource, Code: http.StatusGone, Times: 1})
 	})
 }
 
@@ -141,7 +141,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	request := describe(r)
 	faults := p.admit(request)
 	if _, ok := p.accepts(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")); !ok {
-		faults = append(faults, &activeFault{Fault: Fault{Code: http.StatusUnauthorized}})
+		faults = append(faults, &activeFault{Code: http.StatusUnauthorized})
 	}
 	for _, f := range faults {
 		select {
@@ -224,8 +224,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, request *Request
 
 func writeStatus(w http.ResponseWriter, f Fault) {
 	status := metav1.Status{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
-		Status:   metav1.StatusFailure, Code: int32(f.Code), Message: http.StatusText(f.Code),
+		APIVersion: "v1", Kind: "Status",
+		Status: metav1.StatusFailure, Code: int32(f.Code), Message: http.StatusText(f.Code),
 	}
 	if f.Code == http.StatusGone {
 		status.Reason = metav1.StatusReasonExpired

@@ -29,8 +29,8 @@ func (cp *ControlPlane) startReal(ctx context.Context) (err error) {
 	}
 	go cp.kubelet.serveReports(cp.reports)
 	if err := create(ctx, cp.Client.CoreV1().Nodes(), &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: proxyNode, Labels: map[string]string{"node.kubernetes.io/exclude-disruption": ""}},
-		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: realnode.Address}}},
+		Name: proxyNode, Labels: map[string]string{"node.kubernetes.io/exclude-disruption": ""},
+		Status: corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: realnode.Address}}},
 	}); err != nil {
 		return err
 	}

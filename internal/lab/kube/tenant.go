@@ -30,7 +30,7 @@ type Tenant struct {
 // AddTenant makes a namespace whose name starts with the prefix.
 func (cp *ControlPlane) AddTenant(ctx context.Context, prefix string) (*Tenant, error) {
 	namespace, err := cp.Client.CoreV1().Namespaces().Create(ctx,
-		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: prefix + "-"}}, metav1.CreateOptions{})
+		&corev1.Namespace{GenerateName: prefix + "-"}, metav1.CreateOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -35,8 +35,8 @@ func (t *Tenant) addClaim(ctx context.Context, name string) error {
 		return err
 	}
 	return create(ctx, core.PersistentVolumeClaims(t.Namespace), &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"}},
-		Spec:       spec,
+		Name: name, Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"},
+		Spec: spec,
 	})
 }
 

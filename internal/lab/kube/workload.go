@@ -83,9 +83,9 @@ func (w Workload) labels() map[string]string { return map[string]string{workload
 
 func (t *Tenant) template(w Workload) corev1.PodTemplateSpec {
 	pod := corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Labels: w.labels(), Annotations: map[string]string{
+		Labels: w.labels(), Annotations: map[string]string{
 			StartAnnotation: w.Start.String(), StopAnnotation: w.Stop.String(), DetachAnnotation: w.Detach.String(),
-		}},
+		},
 		Spec: corev1.PodSpec{
 			Containers:                    []corev1.Container{{Name: "app", Image: "registry.example.com/" + w.Name}},
 			NodeSelector:                  map[string]string{hostLabel: t.Namespace},
@@ -120,9 +120,8 @@ func (t *Tenant) template(w Workload) corev1.PodTemplateSpec {
 		}}
 	}
 	if w.Volume && w.Kind != StatefulSet {
-		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-" + w.Name},
-		}}}
+		pod.Spec.Volumes = []corev1.Volume{{Name: "data",
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-" + w.Name}}}
 	}
 	if w.EditPod != nil {
 		w.EditPod(&pod)
@@ -146,7 +145,7 @@ func (t *Tenant) addPods(ctx context.Context, w Workload) error {
 	case StatefulSet:
 		spec := appsv1.StatefulSetSpec{Replicas: &replicas, Selector: selector, Template: pod, PodManagementPolicy: appsv1.ParallelPodManagement}
 		if w.Volume {
-			spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data"}, Spec: claimSpec()}}
+			spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{Name: "data", Spec: claimSpec()}}
 		}
 		return create(ctx, apps.StatefulSets(t.Namespace), &appsv1.StatefulSet{ObjectMeta: meta, Spec: spec})
 	case Job:
@@ -186,8 +185,8 @@ func (t *Tenant) addService(ctx context.Context, w Workload) error {
 		return nil
 	}
 	return create(ctx, t.Plane.Client.CoreV1().Services(t.Namespace), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: w.Name},
-		Spec:       corev1.ServiceSpec{Selector: w.labels(), Ports: []corev1.ServicePort{{Port: 80}}},
+		Name: w.Name,
+		Spec: corev1.ServiceSpec{Selector: w.labels(), Ports: []corev1.ServicePort{{Port: 80}}},
 	})
 }
 
@@ -239,7 +238,7 @@ func (t *Tenant) addBudget(ctx context.Context, w Workload) error {
 		return nil
 	}
 	budgets := t.Plane.Client.PolicyV1().PodDisruptionBudgets(t.Namespace)
-	if err := create(ctx, budgets, &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Spec: spec}); err != nil {
+	if err := create(ctx, budgets, &policyv1.PodDisruptionBudget{Name: w.Name, Spec: spec}); err != nil {
 		return err
 	}
 	healthy, _ := t.count(w)

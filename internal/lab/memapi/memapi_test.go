@@ -17,7 +17,7 @@ import (
 
 func TestWritesMeetTheirPreconditions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api := New(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}})
+		api := New(&corev1.Node{Name: "n"})
 		c, ctx := api.Client("demo"), t.Context()
 		was, err := cluster.Nodes.Get(ctx, c, "", "n")
 		if err != nil {
@@ -38,7 +38,7 @@ func TestWritesMeetTheirPreconditions(t *testing.T) {
 		if _, err := c.Cordon(ctx, changed); !apierrors.IsInvalid(err) {
 			t.Errorf("patch of another UID: %v", err)
 		}
-		event := &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "e"}}
+		event := &corev1.Event{Namespace: "default", Name: "e"}
 		_, first := cluster.Events.Create(ctx, c, event)
 		if _, second := cluster.Events.Create(ctx, c, event); first != nil || !apierrors.IsAlreadyExists(second) || len(All[*corev1.Event](api)) != 1 {
 			t.Errorf("create: %v, then %v", first, second)
@@ -52,8 +52,8 @@ func TestWritesMeetTheirPreconditions(t *testing.T) {
 
 func TestAPodLeavesAsItsBudgetAndGraceAllow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "p", UID: "p"}}
-		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "b"}}
+		pod := &corev1.Pod{Namespace: "a", Name: "p", UID: "p"}
+		budget := &policyv1.PodDisruptionBudget{Namespace: "a", Name: "b"}
 		budget.Spec.Selector = &metav1.LabelSelector{}
 		api := New(pod, budget)
 		api.StopTime = func(*corev1.Pod) time.Duration { return time.Hour }
