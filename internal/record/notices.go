@@ -103,6 +103,7 @@ func (r Record) rebootedFor(n notice.Notice, node *corev1.Node) bool {
 func (r *Record) Finish(reached Verdict, node *corev1.Node, s config.Settings, owner string, now time.Time) {
 	r.Lease, r.Emptied, r.KeepTraffic = Lease{}, time.Time{}, false
 	r.Paused, r.Waiting, r.PodsLeft, r.Tally.Workloads = false, "", 0, nil
+	r.Assign(Finished, owner) // A notice that has just come must not make the end news twice.
 	if r.Decide(node, s, now).Goal() != reached.Goal() {
 		return
 	}
@@ -112,5 +113,4 @@ func (r *Record) Finish(reached Verdict, node *corev1.Node, s config.Settings, o
 		}
 	}
 	r.Settled, r.Ended = r.Decide(node, s, now).Goal().String(), now.UTC().Truncate(time.Second)
-	r.Assign(Finished, owner)
 }

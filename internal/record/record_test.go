@@ -247,6 +247,28 @@ func TestDeadInvocationHoldsNoPlace(t *testing.T) {
 	}
 }
 
+func TestTheEndIsToldOnceThoughANoticeCrossesIt(t *testing.T) {
+	s, err := config.Load([]string{"CLUSTER_NAMES=demo"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	node, now := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: "aws:///zone/" + id}}, time.Now()
+	r := Record{Notices: []notice.Notice{notice.Interruption(id, "terminate", now)}}
+	r.Begin(now)
+	node = r.Apply(node, s, "first", now)
+	reached := r.Decide(node, s, now)
+
+	r.Add(notice.Shutdown(id, notice.AWS, now))
+	r.Finish(reached, node, s, "first", now)
+	node = r.Apply(node, s, "second", now)
+	unfinished := r.Unfinished(r.Decide(node, s, now))
+	r.Finish(r.Decide(node, s, now), node, s, "second", now)
+
+	if !unfinished || r.Messages[Finished] != "first" {
+		t.Errorf("the new notice was left to do: %t, and the messages are %v", unfinished, r.Messages)
+	}
+}
+
 func FuzzRead(f *testing.F) {
 	f.Add(version1)
 	f.Add(`{"version":1,"notices":[{"kind":"terminate","instance":"` + id + `","start":"0001-01-01T00:00:01Z"}]}`)
