@@ -19,7 +19,7 @@ build: $(LAB_PROGRAMS) ## Build the function, the shim, the command and the lab'
 test: build ## Run every test
 	go test -parallel 24 ./...
 
-test-storm: build ## Run the storms at full size, one at a time, on an idle machine
+test-storm: build ## Run the storms at full size, one at a time, on an idle machine (needs root)
 	go test -tags large -count 1 -parallel 1 -timeout 30m -v -run '^TestLarge' ./internal/e2e
 
 # The detector writes each process's reports to a file, so a race in the function

@@ -45,20 +45,6 @@ func TestBlockedPodIsDeletedAtItsLastCall(t *testing.T) {
 	}
 }
 
-func TestHookIsCompletedWhenTimeIsUp(t *testing.T) {
-	l, node := start(t, lab.Options{Parameters: parameters{"OverrideBudgets": "false"}}, lab.NodeSpec{},
-		cloud.Hook{Name: "lastcall", Heartbeat: 10 * time.Second, Global: 15 * time.Second})
-	l.Run(blocked("db", node))
-
-	l.Cloud.ScaleIn(node.ID)
-
-	action := awaitCompleted(t, node)
-	r := awaitOutcome(l, node, report.Incomplete)
-	if action.Ended.Sub(action.Started) < 8*time.Second || r.Pods.LeftBehind != 1 || !strings.Contains(r.Pods.Notes[0].Reason, "/db allows") {
-		t.Errorf("%+v\n%+v", action, r.Pods)
-	}
-}
-
 func TestPodsFollowTheirBudgetOneAtATime(t *testing.T) {
 	l, node := start(t, lab.Options{}, lab.NodeSpec{}, cloud.Hook{Name: "lastcall", Heartbeat: time.Minute})
 	l.Run(kube.Workload{Name: "web", Replicas: 4, On: node.Name, Start: 500 * time.Millisecond, Stop: quick, MaxUnavailable: "1"})

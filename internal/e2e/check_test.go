@@ -124,7 +124,7 @@ func TestTheCheckFindsEachFaultInADryRun(t *testing.T) {
 	l.AddNode(lab.NodeSpec{Unmanaged: true, Tags: map[string]string{"karpenter.sh/nodepool": "default"}})
 	l.Run(blocked("single", node), kube.Workload{Name: "slow", On: node.Name, Grace: 10 * time.Minute, MaxUnavailable: "1"})
 	second := &policyv1.PodDisruptionBudget{Name: "again", Spec: policyv1.PodDisruptionBudgetSpec{
-		MaxUnavailable: new(intstr.FromInt(1)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "slow"}},
+		MaxUnavailable: new(intstr.FromInt32(1)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "slow"}},
 	}}
 	if _, err := l.Client.PolicyV1().PodDisruptionBudgets(l.Namespace).Create(t.Context(), second, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
@@ -328,7 +328,7 @@ func largeCluster(instances []string) http.HandlerFunc {
 			list := &policyv1.PodDisruptionBudgetList{}
 			answer, list.ListMeta = list, page(largeBudgets, func(_ int, meta metav1.ObjectMeta) {
 				list.Items = append(list.Items, policyv1.PodDisruptionBudget{ObjectMeta: meta, Spec: policyv1.PodDisruptionBudgetSpec{
-					MaxUnavailable: new(intstr.FromInt(0)), Selector: &metav1.LabelSelector{MatchLabels: meta.Labels},
+					MaxUnavailable: new(intstr.FromInt32(0)), Selector: &metav1.LabelSelector{MatchLabels: meta.Labels},
 				}})
 			})
 		case "pods":

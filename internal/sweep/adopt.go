@@ -50,6 +50,7 @@ func (s Sweeper) Adopt(ctx context.Context, own fleet.Instance, kind notice.Kind
 		case <-ending: // A drain that began now would only be handed over.
 			return a.carrier.wait()
 		case <-time.After(pause):
+		case <-a.carrier.emptied:
 		case <-done:
 			// A hook's quick drain makes room for the next event. Spot warnings cannot wait for that.
 			if done = nil; kind != notice.Spot {

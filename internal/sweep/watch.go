@@ -24,59 +24,7 @@ const (
 	lookEvery = 200 * time.Millisecond
 	// watcherIdle is how long a watcher with no drains stays for more.
 	watcherIdle = time.Second
-	// relief is how long before its end a watcher starts the next.
-	relief = 45 * time.Second
-	// retryAfter spaces the attempts at a drain that ends at once.
-	retryAfter = 5 * time.Second
 )
-
-// carrier serves requests as they turn up, each instance's one at a time.
-type carrier struct {
-	serve func(context.Context, []verify.Request) ([]report.Result, error)
-	all   sync.WaitGroup
-
-	mu sync.Mutex
-	// free is when an instance may be served again, or zero while it is.
-	free    map[string]time.Time
-	running int
-	results []report.Result
-}
-
-func (s Sweeper) carrier() *carrier { return &carrier{serve: s.Serve, free: map[string]time.Time{}} }
-
-func (c *carrier) has(id string) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	free, known := c.free[id]
-	return known && (free.IsZero() || time.Now().Before(free))
-}
-
-func (c *carrier) busy() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.running > 0
-}
-
-func (c *carrier) start(ctx context.Context, r verify.Request) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.free[r.Instance.ID], c.running = time.Time{}, c.running+1
-	c.all.Go(func() {
-		results, _ := c.serve(ctx, []verify.Request{r}) // Each result has its error.
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.free[r.Instance.ID], c.running, c.results = time.Now().Add(retryAfter), c.running-1, append(c.results, results...)
-		// A dry run leaves no record to show that its warning has been seen to.
-		if r.Command == notice.Adopt && len(results) == 1 && results[0].Outcome == report.Planned {
-			c.free[r.Instance.ID] = time.Time{}
-		}
-	})
-}
-
-func (c *carrier) wait() []report.Result {
-	c.all.Wait()
-	return c.results
-}
 
 // Watch is the watcher. It takes every drain that has been offered, parked or abandoned,
 // and all that an older watcher has, and ends when it has none left.
@@ -100,22 +48,30 @@ func (s Sweeper) Watch(ctx context.Context, invocation string) Result {
 		})
 	}
 	first.Wait()
-	relieveAt := reliefTime(ctx)
-	for retry.Sleep(ctx, watcherIdle) == nil && c.busy() {
-		if time.Now().After(relieveAt) && s.Resume(ctx, notice.Event{Command: notice.Watch}) == nil {
-			break
-		}
-	}
+	s.awaitEnd(ctx, c)
 	stop()
 	all.Wait()
 	result.Instances = c.wait()
 	return result
 }
 
-// reliefTime is when an invocation stops taking on drains.
-func reliefTime(ctx context.Context) time.Time {
-	deadline, _ := ctx.Deadline()
-	return deadline.Add(-min(relief, time.Until(deadline)/2))
+// awaitEnd returns when the watcher has had no drain for a moment, or has started the next watcher.
+func (s Sweeper) awaitEnd(ctx context.Context, c *carrier) {
+	for idle, relieve := time.After(watcherIdle), time.After(time.Until(reliefTime(ctx))); ctx.Err() == nil; {
+		select {
+		case <-c.emptied:
+			idle = time.After(watcherIdle)
+		case <-idle:
+			if !c.busy() {
+				return
+			}
+		case <-relieve:
+			if relieve = time.After(time.Second); c.busy() && s.Resume(ctx, notice.Event{Command: notice.Watch}) == nil {
+				return
+			}
+		case <-ctx.Done():
+		}
+	}
 }
 
 // watchCluster calls looked once it has had a first look, or has given up waiting for one.
