@@ -1,0 +1,55 @@
+package termination_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"lastcall/internal/lab/memapi"
+	"lastcall/internal/notice"
+	"lastcall/internal/retry"
+)
+
+func TestChallengeLosesNoDrain(t *testing.T) {
+	slow := func(by time.Duration) func(*fixture) {
+		return func(f *fixture) {
+			f.api.SetFault(func(ctx context.Context, c memapi.Call) error {
+				if c.Verb == "patch" {
+					return retry.Sleep(ctx, by)
+				}
+				return nil
+			})
+		}
+	}
+	for name, trouble := range map[string]func(*fixture){
+		"slow writes":    slow(5 * time.Second),
+		"hanging writes": slow(time.Hour),
+		"uncordoned": func(f *fixture) {
+			node := memapi.Get(f.api, f.node)
+			node.Spec.Unschedulable = false
+			f.api.Put(node)
+		},
+	} {
+		for state, timeout := range map[string]time.Duration{"dead": 8 * time.Second, "alive": lambdaTimeout} {
+			t.Run(name+", "+state, func(t *testing.T) {
+				inBubble(t, nil, func(t *testing.T, f *fixture) {
+					warning := notice.Interruption(instanceID, "terminate", f.start)
+					carrier := f.invoke(timeout, notice.Adopt, warning)
+					f.advanceTo(5 * time.Second)
+					if asKilled := memapi.Get(f.api, f.node); state == "dead" {
+						<-carrier.done
+						f.api.Put(asKilled)
+					}
+					trouble(f)
+
+					<-f.invoke(lambdaTimeout, "", warning).done
+					<-carrier.done
+
+					if got := f.podCalls("delete", "db"); len(got) == 0 || got[0] != 80*time.Second {
+						t.Errorf("db was deleted at %v, want its last call", got)
+					}
+				})
+			})
+		}
+	}
+}
