@@ -15,16 +15,22 @@ import (
 // shiftAge is how long an answer about zonal shifts holds.
 const shiftAge = 10 * time.Second
 
-// Tags returns the cluster's. One that does not exist has none.
+// ErrNoTags means that EKS has yet to describe the cluster, so that there is no way into it either.
+var ErrNoTags = errors.New("the cluster's tags are not known")
+
+// Tags returns the cluster's. One that does not exist has none. With an error, it returns the last that were read.
 func (p *Pool) Tags(ctx context.Context, name string, maxAge time.Duration) (map[string]string, error) {
 	described, err := p.Recent(ctx, name, maxAge)
 	switch {
 	case errors.Is(err, ErrNoCluster):
 		return nil, nil
-	case err != nil:
-		return nil, err
+	case err == nil:
+		return described.Tags, nil
 	}
-	return described.Tags, nil
+	if last := p.recent.Last(name); last != nil {
+		return last.Tags, err
+	}
+	return nil, fmt.Errorf("%w: %w", ErrNoTags, err)
 }
 
 // Shifted reports whether traffic is being kept from one of the cluster's zones.

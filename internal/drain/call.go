@@ -48,15 +48,15 @@ func (e *Evictor) start(ctx context.Context, p *podState, d decision, now time.T
 	return time.Time{}
 }
 
-// atLimit returns when another eviction may be sent, or zero for now. One counts until the
-// watch shows it, since kubelets hear of it no sooner. One that hangs does not count.
+// atLimit returns when another eviction may be sent, or zero for now. One that
+// hangs does not count.
 func (e *Evictor) atLimit(now time.Time) (until time.Time) {
-	if len(e.pods) <= int(e.limit) {
+	if e.inFlight < int(e.limit) {
 		return time.Time{}
 	}
 	calls := 0
 	for _, p := range e.pods {
-		if end := p.eviction.sent.Add(cluster.Hanging); (p.eviction.inFlight || p.eviction.unconfirmed && !isTerminating(p.pod)) && end.After(now) {
+		if end := p.eviction.sent.Add(cluster.Hanging); p.eviction.inFlight && end.After(now) {
 			calls, until = calls+1, Earliest(until, end)
 		}
 	}
@@ -205,7 +205,7 @@ func (e *Evictor) replace(ctx context.Context, p *podState, c Courtesy) {
 				if p.answered, p.replacement = true, r; r.Waiting == "" {
 					e.moved = time.Now()
 				}
-				if r.Failed != "" {
+				if r.Failed != "" && e.schedule.Hold == "" { // After a pause it is tried again.
 					p.wantsReplacing = false
 					e.note(p, Unreplaced, clip(r.Failed))
 				}

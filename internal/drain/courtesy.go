@@ -12,8 +12,8 @@ const shortNotice = 10 * time.Minute
 // Courtesy is what the schedule and a pod's budgets mean for the waits that only keep
 // its workload serving.
 type Courtesy struct {
-	// Began is when the node's drain did.
-	Began time.Time
+	// Began is when the node's drain did, and Resumed when it last went on after a pause, or began.
+	Began, Resumed time.Time
 	// Voluntary means that the machine could well stay for now.
 	Voluntary bool
 	// Budgeted means that a budget decides how many replicas may go, and Shut that it would never let one.
@@ -30,7 +30,7 @@ func (s Schedule) courtesy(p *podState, now time.Time) Courtesy {
 
 // Courtesy counts no budget over a single replica: one that lets it go was not meant to take it down.
 func (s Schedule) Courtesy(pod *corev1.Pod, budgets Budgets, now time.Time) Courtesy {
-	c := Courtesy{Began: s.Began, Voluntary: s.Voluntary, Over: Reached(s.courtesyEnds(pod), now)}
+	c := Courtesy{Began: s.Began, Resumed: Latest(s.Began, s.Resumed), Voluntary: s.Voluntary, Over: Reached(s.courtesyEnds(pod), now)}
 	for _, b := range budgets {
 		status := b.Status
 		c.Budgeted = c.Budgeted || status.ExpectedPods > 1

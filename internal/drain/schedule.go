@@ -36,8 +36,8 @@ type Terms struct {
 	Dying bool
 	// Voluntary means that it could well stay for now.
 	Voluntary bool
-	// Began is when this node's drain began.
-	Began time.Time
+	// Began is when this node's drain began, and Resumed when a pause last ended.
+	Began, Resumed time.Time
 	// Hooked means that a lifecycle hook holds the machine until the drain ends.
 	Hooked bool
 	// Silent is when the node turned Unknown or went missing, if it has.

@@ -38,6 +38,10 @@ func (c ec2Calls) DescribeCapacityReservations(ctx context.Context, in *ec2.Desc
 	return c.reservations(ctx, in, o...)
 }
 
+func (c ec2Calls) DescribeTags(ctx context.Context, in *ec2.DescribeTagsInput, o ...func(*ec2.Options)) (*ec2.DescribeTagsOutput, error) {
+	return c.tags(ctx, in, o...)
+}
+
 func filter(name string, values ...string) []types.Filter {
 	return []types.Filter{{Name: &name, Values: values}}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -78,7 +79,9 @@ func (f *Fleet) describe(ctx context.Context, id string) (Instance, error) {
 	var second sync.WaitGroup
 	second.Go(func() {
 		if tagsErr = retry.Sleep(ctx, patience); tagsErr == nil {
-			if tagged, tagsErr = f.tagged(ctx, id); tagsErr == nil {
+			var found map[string]Instance
+			if found, tagsErr = f.Tagged(ctx, []string{id}); tagsErr == nil {
+				tagged = found[id]
 				cancel()
 			}
 		}
@@ -99,14 +102,28 @@ func (f *Fleet) describe(ctx context.Context, id string) (Instance, error) {
 	return tagged, nil
 }
 
-func (f *Fleet) tagged(ctx context.Context, id string) (Instance, error) {
-	out, err := f.ec2.tags(ctx, &ec2.DescribeTagsInput{Filters: filter("resource-id", id)})
-	if err != nil {
-		return Instance{ID: id}, fmt.Errorf("reading tags: %w", err)
+// Tagged is Instances, but knows only their tags and groups.
+func (f *Fleet) Tagged(ctx context.Context, ids []string) (map[string]Instance, error) {
+	found := map[string]Instance{}
+	for chunk := range slices.Chunk(ids, maxFilterValues) {
+		tags := map[string]Tags{}
+		for _, id := range chunk {
+			tags[id] = Tags{}
+		}
+		for pages := ec2.NewDescribeTagsPaginator(f.ec2, &ec2.DescribeTagsInput{Filters: filter("resource-id", chunk...)}); pages.HasMorePages(); {
+			page, err := pages.NextPage(ctx)
+			if err != nil {
+				return found, fmt.Errorf("reading tags: %w", err)
+			}
+			for _, tag := range page.Tags {
+				if own := tags[aws.ToString(tag.ResourceId)]; own != nil {
+					own[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+				}
+			}
+		}
+		for id, own := range tags {
+			found[id] = Instance{ID: id, Tags: own, Group: own.group()}
+		}
 	}
-	tags := Tags{}
-	for _, tag := range out.Tags {
-		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
-	}
-	return Instance{ID: id, Tags: tags, Group: tags.group()}, nil
+	return found, nil
 }

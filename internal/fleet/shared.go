@@ -42,9 +42,14 @@ func (f *Fleet) RecentGroups(ctx context.Context) ([]Group, error) {
 	return f.shared.groups.Get(ctx, fresh, f.Groups)
 }
 
-// RecentGroup is Group, at most maxAge old.
+// RecentGroup is Group, at most maxAge old. With an error, it has only the last tags that were read.
 func (f *Fleet) RecentGroup(ctx context.Context, name string, withMembers bool, maxAge time.Duration) (Group, error) {
-	return f.shared.group.Get(ctx, fmt.Sprint(withMembers, name), maxAge, func(ctx context.Context) (Group, error) { return f.Group(ctx, name, withMembers) })
+	key := fmt.Sprint(withMembers, name)
+	group, err := f.shared.group.Get(ctx, key, maxAge, func(ctx context.Context) (Group, error) { return f.Group(ctx, name, withMembers) })
+	if err != nil {
+		group = Group{Tags: f.shared.group.Last(key).Tags}
+	}
+	return group, err
 }
 
 // Listed returns what the Source of a kind lists for an instance or, given "", for all.

@@ -4,7 +4,10 @@ package recent
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/utils/ptr"
 )
 
 // Value is ready to use.
@@ -14,6 +17,7 @@ type Value[T any] struct {
 	began, ended time.Time
 	value        T
 	err          error
+	last         atomic.Pointer[T]
 }
 
 // Get calls read if the last answer is older than maxAge, or the last error than a second.
@@ -31,7 +35,10 @@ func (v *Value[T]) Get(ctx context.Context, maxAge time.Duration, read func(cont
 	if age := began.Sub(v.ended); v.began.After(asked) || age < maxAge && (v.err == nil || age < time.Second) {
 		return v.value, v.err
 	}
-	if value, err = read(ctx); ctx.Err() == nil { // One caller's leaving is no answer for the others.
+	if value, err = read(ctx); err == nil {
+		v.last.Store(&value)
+	}
+	if ctx.Err() == nil { // One caller's leaving is no answer for the others.
 		v.value, v.err, v.began, v.ended = value, err, began, now()
 	}
 	return value, err
@@ -49,4 +56,12 @@ func (m *Map[T]) Clear() { m.values.Clear() }
 func (m *Map[T]) Get(ctx context.Context, key string, maxAge time.Duration, read func(context.Context) (T, error)) (T, error) {
 	v, _ := m.values.LoadOrStore(key, &Value[T]{})
 	return v.(*Value[T]).Get(ctx, maxAge, read)
+}
+
+// Last returns the latest answer that was no error, however old, or the zero value.
+func (m *Map[T]) Last(key string) (value T) {
+	if v, known := m.values.Load(key); known {
+		return ptr.Deref(v.(*Value[T]).last.Load(), value)
+	}
+	return value
 }

@@ -57,6 +57,8 @@ type Record struct {
 	Lease  Lease  `json:"lease,omitzero"`
 	// Began is when the node got its slot.
 	Began time.Time `json:"began,omitzero"`
+	// Resumed is when a pause last ended. The waits that keep a workload serving begin again then.
+	Resumed time.Time `json:"resumed,omitzero"`
 	// Emptied is when its pods had gone, for the waits that count from then.
 	Emptied time.Time `json:"emptied,omitzero"`
 	// Settled is the last Goal that was carried out.

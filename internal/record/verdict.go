@@ -132,7 +132,10 @@ func (r Record) Decide(node *corev1.Node, s config.Settings, now time.Time) Verd
 	if v.Goal().IsWork() {
 		v.Paused, v.Postponed = paused(node, s), v.postponed(s, now)
 	}
-	v.Terms.Hold = cmp.Or(v.Paused, v.Postponed, hold)
+	v.Terms.Hold, v.Terms.Resumed = cmp.Or(v.Paused, v.Postponed, hold), r.Resumed
+	if r.Paused && v.Paused == "" {
+		v.Terms.Resumed = now.UTC().Truncate(time.Second)
+	}
 	if !r.Teardown.IsZero() && v.Hooked {
 		v.Terms.GiveWay = drain.Earliest(giveWay, r.Teardown.Add(s.TeardownDeadline))
 	}

@@ -79,15 +79,15 @@ func Fits(pod *corev1.Pod, node *corev1.Node) bool {
 
 // awaitRoom decides for a pod that must stop before its successor can start.
 func (r *Replacer) awaitRoom(ctx context.Context, s *snapshot, nodes []*corev1.Node) drain.Replacement {
-	if settled := s.Began.Add(successorLag); s.now.Before(settled) && !r.DryRun && r.othersMove() {
+	if settled := s.Resumed.Add(successorLag); s.now.Before(settled) && !r.DryRun && r.othersMove() {
 		// Their successors come first, and may take the room that this pod would count on.
 		s.wake = settled
-		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and other pods' successors are being placed"}, s.Began, s.patience)
+		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and other pods' successors are being placed"}, s.Resumed, s.patience)
 	}
 	if r.hasRoom(ctx, s.pod, nodes) {
 		return drain.Replacement{}
 	}
-	s.wake = drain.Earliest(s.wake, s.now.Add(roomEvery+s.now.Sub(s.Began)/30))
+	s.wake = drain.Earliest(s.wake, s.now.Add(roomEvery+s.now.Sub(s.Resumed)/30))
 	coming, scalable := r.Capacity(ctx, nodes)
 	for _, n := range nodes {
 		coming = coming || !kubenode.TakesPods(n) && !n.Spec.Unschedulable && s.now.Sub(n.CreationTimestamp.Time) < bootTime
@@ -95,9 +95,9 @@ func (r *Replacer) awaitRoom(ctx context.Context, s *snapshot, nodes []*corev1.N
 	}
 	switch {
 	case coming:
-		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and the node that has room for it is not Ready yet"}, s.Began, s.patience)
+		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and the node that has room for it is not Ready yet"}, s.Resumed, s.patience)
 	case scalable && r.othersCallForNode(ctx, s.now):
-		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and an autoscaler has yet to answer other pods"}, s.Began, s.patience)
+		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and an autoscaler has yet to answer other pods"}, s.Resumed, s.patience)
 	case s.Voluntary && !scalable:
 		return drain.Replacement{Waiting: "no other node has room for it, and no autoscaler would add one", Stuck: true}
 	}

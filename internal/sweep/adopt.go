@@ -4,12 +4,10 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"lastcall/internal/cluster"
+	"lastcall/internal/drain"
 	"lastcall/internal/fleet"
-	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 	"lastcall/internal/record"
 	"lastcall/internal/report"
@@ -19,8 +17,10 @@ import (
 const (
 	// adoptEvery is for a carrier. Other invocations look twice in a lease's term.
 	adoptEvery = 2 * time.Second
-	// groupAge spares Auto Scaling's rate, which the heartbeats need.
+	// groupAge spares Auto Scaling's rate, which the heartbeats need. No hook's timeout is under 30 s.
 	groupAge = 10 * time.Second
+	// rivalPatience is how long a carrier that came first gets to take a node. It may be dead.
+	rivalPatience = 4 * time.Second
 )
 
 // adoption is what one invocation has taken on beside its own drain.
@@ -31,21 +31,32 @@ type adoption struct {
 	kind    notice.Kind
 	// shard is the one that it carries, or noShard.
 	shard int
-	// skip holds the instances that need no second look.
-	skip map[string]bool
+
+	// instances are those that have been judged, and settled the notices that need no second look.
+	instances map[string]fleet.Instance
+	settled   map[noticeKey]bool
+	// groupsDue is when all groups are next read, and rivalSeen when another carrier was first met.
+	groupsDue, rivalSeen time.Time
+}
+
+type noticeKey struct {
+	instance string
+	kind     notice.Kind
 }
 
 // Adopt runs beside the drain of a spot warning or a terminate hook. In a storm, Lambda
 // holds most events back for longer than their pods or hooks have. So a few invocations take
-// on the reclaimed instances, and those at their group's hook, that no other has.
+// on the instances that are reclaimed or wait at a hook, and that no other has.
 func (s Sweeper) Adopt(ctx context.Context, own fleet.Instance, kind notice.Kind, candidate bool, done <-chan struct{}) []report.Result {
-	a := &adoption{sweeper: s, carrier: s.carrier(), own: own, kind: kind, shard: noShard, skip: map[string]bool{own.ID: true}}
-	every := adoptEvery
-	if candidate { // Others wait for it.
-		every /= 4
+	a := &adoption{
+		sweeper: s, carrier: s.carrier(), own: own, kind: kind, shard: noShard,
+		instances: map[string]fleet.Instance{own.ID: own}, settled: map[noticeKey]bool{}, groupsDue: time.Now().Add(groupAge),
 	}
-	ending := time.After(time.Until(reliefTime(ctx)))
-	for pause, began := every, time.Now(); done != nil || a.carrier.busy(); {
+	pause, ending := adoptEvery, time.After(time.Until(reliefTime(ctx)))
+	if candidate { // Others wait for it.
+		pause /= 4
+	}
+	for done != nil || a.carrier.busy() {
 		select {
 		case <-ending: // A drain that began now would only be handed over.
 			return a.carrier.wait()
@@ -57,112 +68,120 @@ func (s Sweeper) Adopt(ctx context.Context, own fleet.Instance, kind notice.Kind
 				continue
 			}
 		}
-		var err error
-		if !a.carrier.busy() {
-			a.shard, err = s.elect(ctx, own, kind, done != nil && time.Since(began) < leasePatience)
-		}
-		switch a.adopt(ctx); {
-		case a.shard != noShard:
-			pause = adoptEvery
-		case err != nil:
-			pause = every
-		default:
-			pause = record.LeaseTerm / 2
-		}
+		pause = a.look(ctx, pause)
 	}
 	return a.carrier.wait()
 }
 
-// adopt starts the shard's drains. The first shard's carrier sees to both kinds of notice.
-func (a *adoption) adopt(ctx context.Context) {
-	for _, kind := range []notice.Kind{notice.Spot, notice.Terminate} {
-		if a.shard == noShard || a.shard > 0 && kind != a.kind {
-			continue
+// look adopts what there is to adopt, and returns the pause before the next look.
+func (a *adoption) look(ctx context.Context, pause time.Duration) time.Duration {
+	var doubt error
+	if !a.carrier.busy() {
+		a.shard, doubt = a.sweeper.elect(ctx, a.own, a.kind)
+	}
+	switch {
+	case doubt != nil:
+		return min(pause*3/2, record.LeaseTerm/2)
+	case a.shard == noShard:
+		return record.LeaseTerm / 2
+	}
+
+	// The first shard's carrier sees to both kinds of notice, and to every group.
+	if a.shard == 0 || a.kind == notice.Spot {
+		a.adopt(ctx, notice.Spot, "")
+	}
+	if now := time.Now(); a.shard == 0 && now.After(a.groupsDue) {
+		a.groupsDue = now.Add(groupAge)
+		a.adopt(ctx, notice.Terminate, "")
+	} else if a.kind == notice.Terminate {
+		a.adopt(ctx, notice.Terminate, a.own.Group)
+	}
+	return adoptEvery
+}
+
+// adopt asks each cluster apart, so that one that does not answer holds up no other.
+func (a *adoption) adopt(ctx context.Context, kind notice.Kind, group string) {
+	notices, _ := a.sweeper.listed(ctx, kind, group) // The next look, or the sweep, makes up for any failure here.
+	a.judge(ctx, notices)
+	byCluster := map[string][]notice.Notice{}
+	for _, n := range a.inShard(notices) {
+		if n.Instance != a.own.ID && !a.settled[noticeKey{n.Instance, kind}] && !a.carrier.has(n.Instance) {
+			name := a.instances[n.Instance].Cluster
+			byCluster[name] = append(byCluster[name], n)
 		}
-		notices, _ := a.sweeper.listed(ctx, kind, a.own.Group) // The next look, or the sweep, makes up for it.
-		notices = notices[min(a.shard*shardSize, len(notices)):min((a.shard+1)*shardSize, len(notices))]
-		requests := a.unattended(ctx, slices.DeleteFunc(notices, func(n notice.Notice) bool { return a.skip[n.Instance] || a.carrier.has(n.Instance) }))
-		for _, r := range requests {
-			// The watcher or the sweep takes a hook that is parked.
-			a.skip[r.Instance.ID], r.Storm = kind != notice.Spot, len(requests) >= stormSize/4
-			a.carrier.start(ctx, r)
-		}
+	}
+	answers := make(chan func())
+	for name, notices := range byCluster {
+		go func() {
+			records, err := a.sweeper.records(ctx, name)
+			answers <- func() {
+				if err == nil {
+					a.start(ctx, notices, records)
+				}
+			}
+		}()
+	}
+	for range byCluster {
+		(<-answers)()
 	}
 }
 
-// unattended returns a request for each notice that no invocation has seen to. It
-// returns none if another carrier has come first.
-func (a *adoption) unattended(ctx context.Context, notices []notice.Notice) (requests []verify.Request) {
-	s, byID := a.sweeper, map[string]notice.Notice{}
+// judge finds out whose the instances are. It never falls back on a call for each, which would feed EC2's throttling.
+func (a *adoption) judge(ctx context.Context, notices []notice.Notice) {
+	var ids []string
 	for _, n := range notices {
-		byID[n.Instance] = n
-	}
-	instances, err := s.describe(ctx, slices.Collect(maps.Keys(byID)))
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	records := map[string]map[string]record.Record{}
-	for id, instance := range instances {
-		// What EC2 has left in doubt, the instance's own request looks up.
-		if judged, doubt := s.Fleet.Judge(ctx, instance); err == nil && doubt == nil {
-			if a.skip[id] = !judged.Ours(); a.skip[id] {
-				continue
-			}
-			if _, asked := records[judged.Cluster]; !asked {
-				records[judged.Cluster], _ = s.records(ctx, judged.Cluster)
-			}
-			switch rec, now := records[judged.Cluster][id], time.Now(); {
-			case records[judged.Cluster] == nil:
-				continue // The next look, or the sweep, asks again.
-			case rec.Lease.Adopted(now) && !a.carrier.busy():
-				return nil
-			case rec.Attends(byID[id].Kind, now):
-				a.skip[id] = rec.Lease.Owner == ""
-				continue
-			}
-		}
-		requests = append(requests, verify.Request{Instance: instance, Described: err == nil, Notices: []notice.Notice{byID[id]}, Command: notice.Adopt})
-	}
-	return requests
-}
-
-// listed returns the region's spot warnings, or the group's terminate hooks, by instance.
-func (s Sweeper) listed(ctx context.Context, kind notice.Kind, group string) (notices []notice.Notice, err error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	var g fleet.Group
-	if kind == notice.Spot {
-		notices, err = s.Fleet.Listed(ctx, kind, "")
-	} else if group != "" {
-		g, err = s.Fleet.RecentGroup(ctx, group, true, groupAge)
-	}
-	for id, m := range g.Members {
-		if m.State == fleet.Terminating {
-			notices = append(notices, notice.Notice{Kind: kind, Instance: id, Source: notice.Sweep})
+		if _, known := a.instances[n.Instance]; !known {
+			ids = append(ids, n.Instance)
 		}
 	}
-	slices.SortFunc(notices, func(a, b notice.Notice) int { return strings.Compare(a.Instance, b.Instance) })
-	return notices, err
-}
-
-// records returns those of the instances or, given none, all.
-func (s Sweeper) records(ctx context.Context, name string, ids ...string) (map[string]record.Record, error) {
+	found, err := a.sweeper.describe(ctx, ids)
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	client, err := s.Clusters.Client(ctx, name)
 	if err != nil {
-		return nil, err
+		tagged, _ := a.sweeper.Fleet.Tagged(ctx, slices.DeleteFunc(ids, func(id string) bool { return !found[id].TagsUnread }))
+		maps.Copy(found, tagged)
 	}
-	query := cluster.Marked().Cached()
-	if len(ids) > 0 {
-		query.Labels += " in (" + strings.Join(ids, ",") + ")"
+	for id, instance := range found {
+		if judged, err := a.sweeper.Fleet.Judge(ctx, instance); err == nil && !instance.TagsUnread {
+			a.instances[id] = judged
+		}
 	}
-	nodes, err := cluster.Nodes.List(ctx, client, query)
-	if err != nil {
-		return nil, err
+}
+
+// inShard counts only instances of ours, and first those among which the carrier was elected.
+func (a *adoption) inShard(notices []notice.Notice) []notice.Notice {
+	var near, far []notice.Notice
+	for _, n := range notices {
+		switch i := a.instances[n.Instance]; {
+		case !i.Ours():
+		case i.Cluster == a.own.Cluster && (n.Kind == notice.Spot || i.Group == a.own.Group):
+			near = append(near, n)
+		default:
+			far = append(far, n)
+		}
 	}
-	all := map[string]record.Record{}
-	for _, node := range nodes {
-		all[kubenode.InstanceOf(node)], _ = record.Read(node)
+	all := slices.Concat(near, far)
+	return all[min(a.shard*shardSize, len(all)):min((a.shard+1)*shardSize, len(all))]
+}
+
+// start begins the drains that no invocation has seen to.
+func (a *adoption) start(ctx context.Context, notices []notice.Notice, records map[string]record.Record) {
+	now := time.Now()
+	if !a.carrier.busy() && slices.ContainsFunc(notices, func(n notice.Notice) bool { return records[n.Instance].Lease.Adopted(now) }) {
+		if a.rivalSeen = drain.Earliest(a.rivalSeen, now); now.Sub(a.rivalSeen) < rivalPatience {
+			return
+		}
 	}
-	return all, nil
+	notices = slices.DeleteFunc(notices, func(n notice.Notice) bool {
+		rec := records[n.Instance]
+		a.settled[noticeKey{n.Instance, n.Kind}] = rec.Attends(n.Kind, now) && rec.Lease.Owner == ""
+		return rec.Attends(n.Kind, now)
+	})
+	for _, n := range notices {
+		// The watcher or the sweep takes a hook that is parked again.
+		a.settled[noticeKey{n.Instance, n.Kind}] = n.Kind == notice.Terminate
+		a.carrier.start(ctx, verify.Request{
+			Instance: a.instances[n.Instance], Described: true, Notices: []notice.Notice{n}, Command: notice.Adopt, Storm: len(notices) >= stormSize/4,
+		})
+	}
 }

@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	// retryAfter spaces the attempts at a drain that ends at once.
 	retryAfter = 5 * time.Second
 )
+
+var unfinished = []report.Outcome{report.Parked, report.HandedOver, report.Failed, report.Ignored}
 
 // carrier serves requests as they turn up, each instance's one at a time.
 type carrier struct {
@@ -60,8 +63,8 @@ func (c *carrier) start(ctx context.Context, r verify.Request) {
 		if c.running == 0 && len(c.emptied) == 0 {
 			c.emptied <- struct{}{}
 		}
-		// A dry run leaves no record to show that its warning has been seen to.
-		if r.Command == notice.Adopt && len(results) == 1 && results[0].Outcome == report.Planned {
+		// A dry run leaves no record to show that its warning has been seen to, and admission may deny one.
+		if r.Command == notice.Adopt && len(results) == 1 && !slices.Contains(unfinished, results[0].Outcome) {
 			c.free[r.Instance.ID] = time.Time{}
 		}
 	})

@@ -29,11 +29,9 @@ const (
 	// carrierPatience to adopt their nodes, and then stand back for half of the warning at most.
 	candidateShare  = 16
 	carrierPatience = 10 * time.Second
-	// leasePatience is how long the leases of a storm's first drains get to show.
-	leasePatience = 20 * time.Second
 )
 
-var errNoLease = errors.New("the drain's own lease does not show yet")
+var errNoRecord = errors.New("the drain's own record does not show")
 
 // Join comes before a notice's drain, and returns at once unless there is a spot storm.
 // Then it holds most invocations back while a carrier has their node, and reports true to the others.
@@ -73,7 +71,7 @@ func (s Sweeper) standBack(ctx context.Context, own fleet.Instance, warnings []n
 			coming = coming || n.Start.After(time.Now())
 		}
 		switch rec, now := records[own.ID], time.Now(); {
-		case rec.Lease.Adopted(now):
+		case rec.Lease.Adopted(now) && rec.Attends(notice.Spot, now):
 			pause = record.LeaseTerm / 2
 		case now.After(patience), err == nil && !coming, rec.Attends(notice.Spot, now):
 			return
@@ -87,8 +85,8 @@ func (s Sweeper) standBack(ctx context.Context, own fleet.Instance, warnings []n
 // elect returns the shard that the invocation is to carry. It asks for the nodes of lesser
 // instances in batches that grow, since the first is mostly enough. An error means that it
 // cannot tell. If doubt meant yes, a slow API server would get each drain from every invocation.
-// While the own lease does not show, the others' may not either.
-func (s Sweeper) elect(ctx context.Context, own fleet.Instance, kind notice.Kind, needsLease bool) (shard int, err error) {
+// While its own record does not show, the others' may not either.
+func (s Sweeper) elect(ctx context.Context, own fleet.Instance, kind notice.Kind) (shard int, err error) {
 	rivals, err := s.listed(ctx, kind, own.Group)
 	if err != nil {
 		return noShard, err
@@ -103,8 +101,8 @@ func (s Sweeper) elect(ctx context.Context, own fleet.Instance, kind notice.Kind
 		batch := lesser[:min(size, len(lesser))]
 		lesser = lesser[len(batch):]
 		records, err := s.records(ctx, own.Cluster, append([]string{own.ID}, batch...)...)
-		if err != nil || needsLease && !records[own.ID].Lease.Live(time.Now()) {
-			return noShard, cmp.Or(err, errNoLease)
+		if err != nil || !records[own.ID].Attends(kind, time.Now()) {
+			return noShard, cmp.Or(err, errNoRecord)
 		}
 		for _, id := range batch {
 			if leads(records[id], time.Now()) {

@@ -126,8 +126,8 @@ func TestEachShardGoesToOneOfTheLeastInvocations(t *testing.T) {
 
 		var got []int
 		for _, i := range append(draining, 50) {
-			shard, err := sweeper.elect(t.Context(), instanceOf(st.warnings[i]), notice.Spot, true)
-			if got = append(got, shard); errors.Is(err, errNoLease) != (i == 50) {
+			shard, err := sweeper.elect(t.Context(), instanceOf(st.warnings[i]), notice.Spot)
+			if got = append(got, shard); errors.Is(err, errNoRecord) != (i == 50) {
 				t.Errorf("instance %d got the error %v", i, err)
 			}
 		}

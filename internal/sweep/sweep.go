@@ -28,10 +28,12 @@ const askTimeout = 5 * time.Second
 type Fleet interface {
 	GroupsWithWarmPools(context.Context) ([]fleet.Group, error)
 	Instances(ctx context.Context, ids []string) (map[string]fleet.Instance, error)
+	Tagged(ctx context.Context, ids []string) (map[string]fleet.Instance, error)
 	Judge(context.Context, fleet.Instance) (fleet.Instance, error)
 	Sources() map[notice.Kind]fleet.Source
 	Listed(ctx context.Context, kind notice.Kind, id string) ([]notice.Notice, error)
 	RecentGroup(ctx context.Context, name string, withMembers bool, maxAge time.Duration) (fleet.Group, error)
+	RecentGroups(context.Context) ([]fleet.Group, error)
 	Warnings(context.Context) ([]notice.Notice, error)
 	Orphans(ctx context.Context, due time.Time) ([]fleet.Instance, error)
 }

@@ -22,12 +22,7 @@ import (
 // end carries out a decision other than Continue.
 func (r *run) end(ctx context.Context, d Decision, s Snapshot, p Progress) (result report.Result, err error) {
 	r.calls.stop("hook", "poll", "find node", "offer")
-	// An eviction that is cut off can cost its budget an allowance for two minutes.
-	patience := share(ctx, 10*time.Second)
-	if d == TimeUp {
-		patience = hookMargin / 4
-	}
-	tally := r.closeEviction(patience)
+	tally := r.closeEviction(share(ctx, s.patience(d, time.Now())))
 
 	switch {
 	case d == Yield:

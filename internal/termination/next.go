@@ -106,6 +106,17 @@ func (s Snapshot) timeUp() time.Time {
 	}
 }
 
+// patience is how long the calls in flight are waited for after a decision. An eviction that
+// is cut off can cost its budget an allowance for two minutes. Once the pods have gone
+// an answer only adds to the tally, and none is worth the hook's deadline.
+func (s Snapshot) patience(d Decision, now time.Time) time.Duration {
+	limit := now.Add(10 * time.Second)
+	if d == Finish {
+		limit = now.Add(2 * time.Second)
+	}
+	return max(drain.Earliest(limit, s.timeUp()).Sub(now), hookMargin/4)
+}
+
 // idleAt is when the drain has stood still for long enough. An urgent one is too short to be worth moving.
 func (s Snapshot) idleAt(p Progress) time.Time {
 	if s.ParkAfter == 0 || s.dying() || s.Verdict.Urgent {

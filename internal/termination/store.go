@@ -166,7 +166,7 @@ func (st *store) snapshot(now time.Time) Snapshot {
 	if s.Unfinished && !s.Taken && !s.Standby && !st.closing && st.node.Name != "" {
 		r.Lease, s.Renew = r.Lease.Renewed(st.owner, now)
 		r.Lease.Invocation, r.Lease.Offered, r.Lease.Leads = st.invocation, st.offered, st.leads
-		r.Paused, r.Waiting, r.PodsLeft = v.Paused != "", st.progress.Reason, st.progress.Pods
+		r.Paused, r.Resumed, r.Waiting, r.PodsLeft = v.Paused != "", v.Terms.Resumed, st.progress.Reason, st.progress.Pods
 		r.Lease.Carried, r.Lease.Watcher = st.polite(), st.command == notice.Watch
 	}
 	s.Record = r

@@ -9,6 +9,7 @@ import (
 
 	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 
+	"lastcall/internal/cluster"
 	"lastcall/internal/config"
 	"lastcall/internal/fleet"
 	"lastcall/internal/notice"
@@ -26,7 +27,7 @@ type Resolver struct {
 }
 
 // Resolve applies the tags of the cluster, the group and the instance, in that order. With
-// an error, it has applied those that it could read.
+// an error, it has applied the last that could be read.
 func (r Resolver) Resolve(ctx context.Context, instance fleet.Instance) (config.Settings, []config.Override, error) {
 	var group fleet.Group
 	var groupErr error
@@ -50,19 +51,30 @@ func Apply(s config.Settings, cluster, group map[string]string, instance fleet.I
 
 // resolve waits longer for the tags if there is time, since one may ask for a dry run or a pause.
 // If AWS is still too busy to give them, a drain that has time stands still until it does.
+// An urgent one goes by the last that it knew.
 func (v Verifier) resolve(ctx context.Context, r *Request) {
-	limit := tagPatience
+	limit, began := tagPatience, time.Now()
 	urgent := slices.ContainsFunc(r.Notices, func(n notice.Notice) bool { return n.Kind.Interrupts() || n.Dying() })
 	if urgent {
 		limit = 2 * time.Second
 	}
+	busy, err := v.resolveWithin(ctx, r, limit)
+	// It could not reach the cluster anyway.
+	for urgent && busy && errors.Is(err, cluster.ErrNoTags) && time.Since(began) < lookUpLimit && retry.Sleep(ctx, retry.Delay(1)) == nil {
+		busy, err = v.resolveWithin(ctx, r, limit)
+	}
+	if busy && !urgent && r.Command != notice.Plan {
+		r.Settings.Pause = true
+	}
+}
+
+// resolveWithin reports whether AWS was too busy to answer.
+func (v Verifier) resolveWithin(ctx context.Context, r *Request, limit time.Duration) (busy bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	err := retry.Policy{Min: 100 * time.Millisecond, Max: time.Second, Tries: 3}.Do(ctx, func(ctx context.Context) (err error) { // The drain polls them again.
+	err = retry.Policy{Min: 100 * time.Millisecond, Max: time.Second, Tries: 3}.Do(ctx, func(ctx context.Context) (err error) { // The drain polls them again.
 		r.Settings, r.Overrides, err = v.Resolver.Resolve(ctx, r.Instance)
 		return err
 	})
-	if err != nil && !urgent && r.Command != notice.Plan && (ctx.Err() != nil || awsretry.IsErrorRetryables(awsretry.DefaultRetryables).IsErrorRetryable(err).Bool()) {
-		r.Settings.Pause = true
-	}
+	return err != nil && (ctx.Err() != nil || awsretry.IsErrorRetryables(awsretry.DefaultRetryables).IsErrorRetryable(err).Bool()), err
 }

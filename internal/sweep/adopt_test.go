@@ -25,6 +25,8 @@ func (*storm) Instances(_ context.Context, ids []string) (map[string]fleet.Insta
 	return all, nil
 }
 
+func (*storm) RecentGroups(context.Context) ([]fleet.Group, error) { return nil, nil }
+
 func (*storm) Judge(_ context.Context, i fleet.Instance) (fleet.Instance, error) { return i, nil }
 
 // The carrier's poll for warnings is the very call that EC2 throttles.

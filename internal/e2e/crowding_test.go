@@ -23,16 +23,16 @@ func reclaimForeign(l *lab.Lab, n int) {
 
 func TestDryRunTagHoldsWhileAWSWithholdsIt(t *testing.T) {
 	t.Parallel()
-	for name, action := range map[string]string{"warm cluster": "eks:DescribeCluster", "cold cluster": "eks:DescribeCluster", "group": "autoscaling:DescribeAutoScalingGroups"} {
+	for name, action := range map[string]string{"warm cluster": "eks:DescribeCluster", "cold cluster": "eks:DescribeCluster", "warm group": "autoscaling:DescribeAutoScalingGroups"} {
 		t.Run(name, func(t *testing.T) {
 			l, node := start(t, lab.Options{Patience: 30 * time.Second}, lab.NodeSpec{Spot: true})
-			if name == "group" {
+			if name == "warm group" {
 				l.Cloud.UpdateGroup("workers", func(g *cloud.Group) { g.Tags["lastcall:dry-run"] = "true" })
 			} else {
 				tagCluster(l, l.Name, map[string]string{"lastcall:dry-run": "true"})
 			}
 			occupy(l.Cluster, quick, node)
-			if name == "warm cluster" {
+			if name != "cold cluster" {
 				l.Invoke(`{"lastcall":"plan","instance":"` + node.ID + `"}`)
 				time.Sleep(3 * time.Second)
 			}

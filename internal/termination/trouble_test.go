@@ -10,6 +10,22 @@ import (
 	"lastcall/internal/retry"
 )
 
+func TestCallsThatHangDoNotKeepAnEmptyNodePastItsHook(t *testing.T) {
+	inBubble(t, neverParks, func(t *testing.T, f *fixture) {
+		f.api.SetFault(func(ctx context.Context, c memapi.Call) error {
+			if c.Verb == "evict" {
+				return memapi.Hang(ctx, c)
+			}
+			return nil
+		})
+
+		// The last call comes halfway, and the pods are deleted then.
+		<-f.invoke(lambdaTimeout, "", f.scaleIn(16*time.Second)).done
+
+		f.wantCompleted(11 * time.Second)
+	})
+}
+
 func TestChallengeLosesNoDrain(t *testing.T) {
 	slow := func(by time.Duration) func(*fixture) {
 		return func(f *fixture) {
