@@ -152,6 +152,7 @@ func TestReportNamesWhatIsLeftOutOrWillChange(t *testing.T) {
 		"extraEnv: [{name: DRYRUN, value: 'true'}]": `extraEnv "DRYRUN" It is left out. The nearest known name is DRY_RUN.`,
 		"{}":                     "NTH's way is OverrideBudgets=false.",
 		"taintNode: false":       "This is NTH's default.",
+		"webhookURL: ${URL}":     "Export these shell variables: CLUSTER, ",
 		"webhookTemplate: a${B}": `It keeps "${B}" as text`,
 		flux + "{values: {taintNode: true}, valuesFrom: [{kind: ConfigMap, name: more}]}": `Not read "ConfigMap/more"`,
 	} {

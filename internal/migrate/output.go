@@ -37,7 +37,7 @@ func (m *Migration) Report() string {
 	} else if region.variable == "" {
 		fmt.Fprint(w, "\nThe values name no region. Set REGION, unless it is your default one.")
 	}
-	fmt.Fprintf(w, "\nSet these shell variables: %s\n", strings.Join(slices.Compact(variables), ", "))
+	fmt.Fprintf(w, "\nExport these shell variables: %s\n", strings.Join(slices.Compact(variables), ", "))
 	fmt.Fprintln(w, "Then save the script as deploy.sh, and run: sh deploy.sh dry-run")
 	w.Flush()
 	return text.String()
