@@ -30,7 +30,7 @@ The lab is up, with the cluster "demo". In another shell, in this directory:
   .build/bin/kubectl get pods -o wide
 
 worker-1 waits at its lifecycle hook and worker-2 is marked for interruption,
-but the function has not been told. Drain each once, with SAM and Docker:
+but the function has not been told. Send either event, with SAM and Docker:
 
   %[1]s -e events/terminate-hook.json
   %[1]s -e events/spot.json
@@ -40,8 +40,11 @@ or without either, under the same emulator:
   curl -d @events/terminate-hook.json %[2]s
   curl -d @events/spot.json %[2]s
 
+The first invocation can adopt the other node's drain, as in a storm. The second
+event is then ignored.
+
 Any file in events/ will do, and plan.json changes nothing. SAM prints the
-function's log. After curl, read it with:
+function's log, which lastcall history does not see. After curl, read it with:
 
   tail -f .build/lab.log
 
@@ -53,7 +56,7 @@ The lastcall command works here too:
 
 Ctrl-C ends the lab. To start it with other values of the template's parameters:
 
-  make lab SETTINGS='LogLevel=debug TaintNode=true'
+  make lab SETTINGS='LogLevel=debug TaintNode=false'
 
 `
 

@@ -4,7 +4,33 @@ import (
 	"maps"
 	"strings"
 	"testing"
+
+	"lastcall/internal/lab"
+	"lastcall/internal/lab/stack"
 )
+
+func TestEachSuggestedSettingChangesTheFunction(t *testing.T) {
+	environment := func(args ...string) map[string]string {
+		parameters, err := parseParameters(args)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s, err := stack.Load(lab.Path("template.yaml"), stack.Input{Parameters: parameters})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return s.Function.Environment
+	}
+	_, settings, found := strings.Cut(instructions, "SETTINGS=")
+	if !found {
+		t.Fatal("the instructions suggest no settings")
+	}
+	for setting := range strings.FieldsSeq(strings.ReplaceAll(settings, "'", "")) {
+		if maps.Equal(environment(setting), environment()) {
+			t.Errorf("%s is the default", setting)
+		}
+	}
+}
 
 func TestArgumentsAreTheTemplatesParameters(t *testing.T) {
 	got, err := parseParameters([]string{"DryRun=true", "WebhookURL=https://example.com/?a=b"})
