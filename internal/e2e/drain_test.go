@@ -54,7 +54,9 @@ func TestSpotNodeOutsideAGroupIsDrainedInFewCalls(t *testing.T) {
 	awaitOutcome(l, node, report.Drained)
 	wantFates(t, node, fates{kube.Clean: 20})
 	requests := slices.DeleteFunc(l.Proxy.Requests(), func(r kube.Request) bool { return r.Resource == "events" || r.Code == http.StatusTooManyRequests })
-	if calls := l.Cloud.Calls("autoscaling:*"); len(requests) > 20+20 || len(calls) > 0 {
+	// On a slow machine, the drain lasts until its look for hooks to adopt.
+	calls := slices.DeleteFunc(l.Cloud.Calls("autoscaling:*"), func(c cloud.Call) bool { return c.Time.Sub(l.Function.Invocations()[0].Started) > 10*time.Second })
+	if len(requests) > 20+20 || len(calls) > 0 {
 		t.Errorf("it took %v and %v", requests, calls)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"lastcall/internal/lab/cloud"
 	"lastcall/internal/lab/kube"
 	"lastcall/internal/lab/labtest"
+	"lastcall/internal/notice"
 	"lastcall/internal/report"
 )
 
@@ -63,10 +64,11 @@ func awaitOutcome(l *lab.Lab, node *lab.Node, outcome report.Outcome) (found rep
 }
 
 // awaitFinish returns the first answer that closes the node's drain. Where a
-// deadline is near, a slow machine decides which outcome that has.
+// deadline is near, a slow machine decides which outcome that has. The state change that
+// follows a drain can be answered before it.
 func awaitFinish(l *lab.Lab, node *lab.Node) (found report.Result) {
 	l.Await("the drain's end", func() bool {
-		return slices.ContainsFunc(results(l, node), func(r report.Result) bool { found = r; return r.Times.Drain > 0 })
+		return slices.ContainsFunc(results(l, node), func(r report.Result) bool { found = r; return r.Times.Drain > 0 && r.Kind != notice.State })
 	})
 	return found
 }

@@ -35,7 +35,10 @@ func wantOneAtATime(t *testing.T, pods []kube.Pod, notBefore time.Time) {
 // wantParked waits for the first answer about the node, which must leave it to the sweep.
 func wantParked(t *testing.T, l *lab.Lab, node *lab.Node) {
 	t.Helper()
-	if r := awaitAnswer(l, node); r.Outcome != report.Parked {
+	// If the node was adopted, its own event yields, and the carrier parks it.
+	if r := awaitAnswer(l, node); r.Outcome == report.HandedOver {
+		awaitOutcome(l, node, report.Parked)
+	} else if r.Outcome != report.Parked {
 		t.Fatalf("the drain was not parked: %+v", r)
 	}
 }

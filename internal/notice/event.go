@@ -96,6 +96,8 @@ func Parse(payload []byte, now time.Time) (Event, error) {
 	}
 	read := reader(env)
 	switch {
+	case env.Source == "" && env.Type == "":
+		return Event{}, errors.New(`not an event that Lastcall handles: it has neither "source", as from AWS, nor "lastcall", as in {"lastcall":"check"}`)
 	case read == nil:
 		return Event{}, fmt.Errorf("not an event that Lastcall handles: source %.64q, detail-type %.64q", env.Source, env.Type)
 	case env.Time.IsZero():

@@ -143,4 +143,6 @@ func (s Snapshot) terms() drain.Terms {
 	return t
 }
 
+func (s Snapshot) uncordoned() bool { return s.Record.Marks.Cordon && !s.Node.Spec.Unschedulable }
+
 func (s Snapshot) evicts() bool { return s.Unfinished && !s.Taken && s.Verdict.Action == config.Evict }

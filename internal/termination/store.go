@@ -53,6 +53,7 @@ type store struct {
 	latency     time.Duration
 	writing     bool
 	failures    int
+	recordons   int
 	err         error
 }
 
@@ -86,6 +87,13 @@ func (st *store) defersTo(lease record.Lease, goal record.Goal, now time.Time) (
 // reverts a mark is not fought at full speed. A slow server gets fewer still.
 func (st *store) rewriteAt() time.Time {
 	return st.written.Add(min(max(3*time.Second, 20*st.latency), record.LeaseTerm/3))
+}
+
+// isPressing reports whether such a write cannot wait: another invocation waits for it, or
+// pods may be landing on a node that someone has uncordoned. One who keeps doing so is not raced.
+func (st *store) isPressing(s Snapshot) bool {
+	stored := st.record.Lease
+	return !stored.Offered.Equal(s.Record.Lease.Offered) || stored.Challenged && stored.Owner == st.owner || s.uncordoned() && st.recordons < 3
 }
 
 // nextWrite is when such a write may be due.

@@ -2,8 +2,12 @@ package termination_test
 
 import (
 	"context"
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"lastcall/internal/lab/memapi"
 	"lastcall/internal/notice"
@@ -23,6 +27,25 @@ func TestCallsThatHangDoNotKeepAnEmptyNodePastItsHook(t *testing.T) {
 		<-f.invoke(lambdaTimeout, "", f.scaleIn(16*time.Second)).done
 
 		f.wantCompleted(11 * time.Second)
+	})
+}
+
+func TestALiftedCordonIsMendedAtOnceButNotForEver(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, f *fixture) {
+		run := f.invoke(lambdaTimeout, "", notice.Interruption(instanceID, "terminate", f.start))
+		var mended []bool
+		for i := range time.Duration(4) {
+			f.advanceTo(time.Second + i*100*time.Millisecond)
+			memapi.Edit(f.api, f.node, func(n *corev1.Node) { n.Spec.Unschedulable = false })
+			synctest.Wait()
+			mended = append(mended, memapi.Get(f.api, f.node).Spec.Unschedulable)
+		}
+		f.advanceTo(5 * time.Second)
+
+		if got := append(mended, memapi.Get(f.api, f.node).Spec.Unschedulable); !slices.Equal(got, []bool{true, true, true, false, true}) {
+			t.Errorf("after each of four uncordons, and 3 s later, the cordon is %v", got)
+		}
+		<-run.done
 	})
 }
 

@@ -48,10 +48,11 @@ func (r *run) save(ctx context.Context) bool {
 	if r.node == nil && s.Unfinished && !st.closing && (s.Marked || r.unmarked) {
 		r.watchNode(ctx, s.Node.Name)
 	}
-	stored, wanted := st.record.Lease, s.Record.Lease
-	awaited := !stored.Offered.Equal(wanted.Offered) || stored.Challenged && stored.Owner == st.owner
-	if s.Saved || s.Marked && (st.closing || now.Before(st.rewriteAt()) && !awaited) {
+	if s.Saved || s.Marked && (st.closing || now.Before(st.rewriteAt()) && !st.isPressing(s)) {
 		return true
+	}
+	if s.Marked && s.uncordoned() {
+		st.recordons++
 	}
 	if s.CalledOff {
 		r.closeEviction(markPatience) // Or it could detach a pod that has just been given back.
