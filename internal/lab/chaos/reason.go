@@ -97,7 +97,8 @@ func (a *actor) eventExplains(ctx context.Context, h hold) (bool, error) {
 	}), nil
 }
 
-// resultsExplain is true too if no invocation returned while a reason was due.
+// resultsExplain is true too if no invocation returned while a reason was due. One that
+// passes a drain on waits for its calls in admission, so its reason can be that much older.
 func (a *actor) resultsExplain(h hold) bool {
 	returned := false
 	for _, in := range a.Function.Invocations() {
@@ -109,7 +110,7 @@ func (a *actor) resultsExplain(h hold) bool {
 			if result["hook"] != "kept alive" || !slices.ContainsFunc(h.waiting, func(p kube.Pod) bool { return before(in.Ended, p.Told) }) {
 				continue
 			}
-			if returned = true; h.names(fmt.Sprint(result), in.Ended) {
+			if returned = true; h.names(fmt.Sprint(result), in.Ended.Add(-a.admissionTimeout())) {
 				return true
 			}
 		}
