@@ -88,7 +88,7 @@ func (a *Annotations) UnmarshalText(text []byte) error {
 	for _, item := range items {
 		key, value, found := strings.Cut(item, "=")
 		key = strings.TrimSpace(key)
-		if !found || len(content.IsQualifiedName(strings.ToLower(key))) > 0 {
+		if !found || len(content.IsLabelKey(strings.ToLower(key))) > 0 {
 			return fmt.Errorf("%q is not key=value with a valid annotation key", item)
 		}
 		(*a)[key] = strings.TrimSpace(value)

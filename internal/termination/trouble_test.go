@@ -42,8 +42,8 @@ func TestALiftedCordonIsMendedAtOnceButNotForEver(t *testing.T) {
 		}
 		f.advanceTo(5 * time.Second)
 
-		if got := append(mended, memapi.Get(f.api, f.node).Spec.Unschedulable); !slices.Equal(got, []bool{true, true, true, false, true}) {
-			t.Errorf("after each of four uncordons, and 3 s later, the cordon is %v", got)
+		if mended = append(mended, memapi.Get(f.api, f.node).Spec.Unschedulable); !slices.Equal(mended, []bool{true, true, true, false, true}) {
+			t.Errorf("after each of four uncordons, and 3 s later, the cordon is %v", mended)
 		}
 		<-run.done
 	})
