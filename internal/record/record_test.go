@@ -248,11 +248,7 @@ func TestDeadInvocationHoldsNoPlace(t *testing.T) {
 }
 
 func TestTheEndIsToldOnceThoughANoticeCrossesIt(t *testing.T) {
-	s, err := config.Load([]string{"CLUSTER_NAMES=demo"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	node, now := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: "aws:///zone/" + id}}, time.Now()
+	s, node := settings(), newNode()
 	r := Record{Notices: []notice.Notice{notice.Interruption(id, "terminate", now)}}
 	r.Begin(now)
 	node = r.Apply(node, s, "first", now)

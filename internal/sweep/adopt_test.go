@@ -45,28 +45,34 @@ func TestWarningDoesNotStandBackForACarrierThatKnowsOnlyTheHook(t *testing.T) {
 	})
 }
 
+// adoptedAfter runs Adopt beside a drain of own that lasts so long. It returns when other was first served, or an hour for never.
+func adoptedAfter(t *testing.T, sweeper Sweeper, own, other notice.Notice, lasts time.Duration) time.Duration {
+	began, took := time.Now(), time.Hour
+	var mu sync.Mutex
+	sweeper.Serve = func(_ context.Context, requests []verify.Request) ([]report.Result, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if slices.ContainsFunc(requests, func(r verify.Request) bool { return r.Instance.ID == other.Instance }) {
+			took = min(took, time.Since(began))
+		}
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
+	defer cancel()
+	done := make(chan struct{})
+	time.AfterFunc(lasts, func() { close(done) })
+	sweeper.Adopt(ctx, instanceOf(own), notice.Spot, false, done)
+	return took
+}
+
 // A carrier that has been killed, or is near its end, keeps its leases but adopts no more.
 func TestWarningIsAdoptedThoughAnotherNodeHasADeadCarriersLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		st, sweeper := newStorm(3)
 		st.lease(st.warnings[0], false, 2*time.Minute)
 		st.lease(st.warnings[1], true, 30*time.Second)
-		began, took := time.Now(), time.Hour
-		var mu sync.Mutex
-		sweeper.Serve = func(_ context.Context, requests []verify.Request) ([]report.Result, error) {
-			mu.Lock()
-			defer mu.Unlock()
-			if slices.ContainsFunc(requests, func(r verify.Request) bool { return r.Instance.ID == st.warnings[2].Instance }) {
-				took = min(took, time.Since(began))
-			}
-			return nil, nil
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
-		defer cancel()
-		done := make(chan struct{})
-		time.AfterFunc(time.Minute, func() { close(done) })
 
-		sweeper.Adopt(ctx, instanceOf(st.warnings[0]), notice.Spot, false, done)
+		took := adoptedAfter(t, sweeper, st.warnings[0], st.warnings[2], time.Minute)
 
 		if took > 10*time.Second {
 			t.Errorf("the node that nobody has was adopted after %v", took)
@@ -96,22 +102,8 @@ func TestUnreachableClusterDelaysNoAdoptionInAnother(t *testing.T) {
 		st, _ := newStorm(30)
 		st.lease(st.warnings[0], false, 2*time.Minute)
 		sweeper := Sweeper{Fleet: twoClusters{st}, Clusters: twoClusters{st}}
-		began, took := time.Now(), time.Hour
-		var mu sync.Mutex
-		sweeper.Serve = func(_ context.Context, requests []verify.Request) ([]report.Result, error) {
-			mu.Lock()
-			defer mu.Unlock()
-			if requests[0].Instance.ID == st.warnings[29].Instance {
-				took = min(took, time.Since(began))
-			}
-			return nil, nil
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
-		defer cancel()
-		done := make(chan struct{})
-		time.AfterFunc(notice.Warning, func() { close(done) })
 
-		sweeper.Adopt(ctx, instanceOf(st.warnings[0]), notice.Spot, false, done)
+		took := adoptedAfter(t, sweeper, st.warnings[0], st.warnings[29], notice.Warning)
 
 		if took > 2*adoptEvery {
 			t.Errorf("the healthy cluster's node was adopted after %v, where an hour means never", took)

@@ -64,9 +64,7 @@ func TestChallengeLosesNoDrain(t *testing.T) {
 		"slow writes":    slow(5 * time.Second),
 		"hanging writes": slow(time.Hour),
 		"uncordoned": func(f *fixture) {
-			node := memapi.Get(f.api, f.node)
-			node.Spec.Unschedulable = false
-			f.api.Put(node)
+			memapi.Edit(f.api, f.node, func(n *corev1.Node) { n.Spec.Unschedulable = false })
 		},
 	} {
 		for state, timeout := range map[string]time.Duration{"dead": 8 * time.Second, "alive": lambdaTimeout} {
