@@ -53,13 +53,12 @@ func (r *run) untilSlot(ctx context.Context, slots int) error {
 	for ctx.Err() == nil {
 		view := marked.View()
 		draining, waiting, lapse := record.Ahead(r.instance.ID, r.peers(view.Items), time.Now())
-		for _, node := range view.Items {
-			if p := r.peers([]*corev1.Node{node}); len(p) > 0 && p[0].Lease.Slot && p[0].Lease.Valid(time.Now()) {
-				r.ahead.Store(", such as " + node.Name)
-				break
+		if draining+waiting >= slots {
+			if r.ahead.Swap(new(r.describeAhead(view.Items))) == nil {
+				r.calls.wake()
 			}
-		}
-		if view.State == feed.Live && draining+waiting < slots {
+		} else if view.State == feed.Live {
+			r.ahead.Store(nil)
 			return nil
 		}
 		select {
@@ -69,6 +68,16 @@ func (r *run) untilSlot(ctx context.Context, slots int) error {
 		}
 	}
 	return context.Cause(ctx)
+}
+
+func (r *run) describeAhead(nodes []*corev1.Node) string {
+	const reason = "the group's nodes ahead of it to drain"
+	for _, node := range nodes {
+		if p := r.peers([]*corev1.Node{node}); len(p) > 0 && p[0].Lease.Slot && p[0].Lease.Valid(time.Now()) {
+			return reason + ", such as " + node.Name
+		}
+	}
+	return reason
 }
 
 // holdsSlot reads consistently. Before it says no it pauses, so that two do not collide again.

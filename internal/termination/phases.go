@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,6 +51,11 @@ func (r *run) advance(ctx context.Context, s Snapshot) Progress {
 	return done
 }
 
+// asking is a wait for the drain's own call. Parking would only put the same call off until the sweep.
+func (r *run) asking(reason string) Progress {
+	return Progress{Reason: reason, Due: drain.Future(r.moved.Add(cluster.WriteTimeout), time.Now())}
+}
+
 // findNode tries until the node is found or is known not to exist.
 func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 	if r.client != nil {
@@ -71,7 +75,7 @@ func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 		r.absent = f.err
 		r.calls.wake()
 	}
-	return Progress{Reason: "the cluster to answer"}
+	return r.asking("the cluster to answer")
 }
 
 // awaitHolder challenges the invocation that carries the drain. If that answers, this one yields.
@@ -107,7 +111,7 @@ func (r *run) awaitWindow(ctx context.Context, s Snapshot) Progress {
 			r.store.settings.ZonalShift = true
 			r.calls.wake()
 		}
-		return Progress{Reason: "word of any zonal shift"}
+		return r.asking("word of any zonal shift")
 	}
 	if v.Terms.Hold == "" || v.Terms.Firm && drain.Reached(v.HoldsUntil(), time.Now()) {
 		return done
@@ -151,8 +155,12 @@ func (r *run) awaitSlot(ctx context.Context, s Snapshot) Progress {
 	if !begin && r.store.err != nil && !s.Marked && r.eviction == nil && !r.unmarked {
 		return r.mark(ctx, s)
 	}
-	if !begin {
-		return Progress{Reason: fmt.Sprint("the group's nodes ahead of it to drain", cmp.Or[any](r.ahead.Load(), "")), Due: limit}
+	if ahead := r.ahead.Load(); !begin && ahead != nil {
+		return Progress{Reason: *ahead, Due: limit}
+	} else if !begin {
+		p := r.asking("word of the group's other drains")
+		p.Due = drain.Earliest(p.Due, limit)
+		return p
 	}
 	r.calls.stop("slot", "confirm slot")
 	now := time.Now()
@@ -160,7 +168,7 @@ func (r *run) awaitSlot(ctx context.Context, s Snapshot) Progress {
 		rec.KeepTraffic = rec.KeepTraffic || rec.Began.IsZero() && r.localTraffic && !s.Verdict.Terms.Dying
 		rec.Begin(now)
 	})
-	return Progress{Reason: "the node to be marked"}
+	return r.asking("the node to be marked")
 }
 
 // A drain with less than shortOfTime left waits only markPatience for its marks.
@@ -171,9 +179,9 @@ func (r *run) mark(ctx context.Context, s Snapshot) Progress {
 	if s.Marked || s.evicts() && (r.unmarked || r.eviction != nil) {
 		return done
 	}
-	p := Progress{Reason: "the node to be marked"}
+	p := r.asking("the node to be marked")
 	if err := r.store.err; err != nil {
-		p.Reason, p.Blocked = p.Reason+": "+err.Error(), cluster.IsAdmission(err)
+		p = Progress{Reason: p.Reason + ": " + err.Error(), Blocked: cluster.IsAdmission(err)}
 	}
 	if terms := s.Verdict.Terms; !s.evicts() || !terms.Firm || time.Until(terms.Deadline) >= shortOfTime {
 		return p
@@ -207,7 +215,7 @@ func (r *run) evictPods(ctx context.Context, s Snapshot) Progress {
 	if r.eviction == nil {
 		first, listed := r.calls.await(ctx, "list pods", func(ctx context.Context) podList { return r.listCached(ctx, s.Node.Name) })
 		if !listed {
-			return Progress{Reason: "the node's pods to be listed"}
+			return r.asking("the node's pods to be listed")
 		}
 		r.eviction = r.openEviction(ctx, s, first)
 	}

@@ -107,8 +107,8 @@ type run struct {
 	// sent holds the messages of this run, and reason its last wait that was reported.
 	sent   map[string]bool
 	reason string
-	// ahead names the nodes that have the group's slots.
-	ahead atomic.Value
+	// ahead is the reason for the wait for a slot, while other nodes are known to be ahead.
+	ahead atomic.Pointer[string]
 	// blockedBy is what has blocked the drain for long, if anything has.
 	blockedBy string
 	// waited is the last wait before the drain was taken.

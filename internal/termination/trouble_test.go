@@ -3,6 +3,7 @@ package termination_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"lastcall/internal/lab/memapi"
 	"lastcall/internal/notice"
+	"lastcall/internal/report"
 	"lastcall/internal/retry"
 )
 
@@ -88,5 +90,22 @@ func TestChallengeLosesNoDrain(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+func TestDrainIsNotParkedWhileItsOwnCallsAreSlow(t *testing.T) {
+	for _, kind := range []notice.Kind{notice.Terminate, notice.Retirement} {
+		inBubble(t, []string{"PARK_AFTER=1s"}, func(t *testing.T, f *fixture) {
+			f.api.SetFault(func(ctx context.Context, _ memapi.Call) error { return retry.Sleep(ctx, 4*time.Second) })
+			n := f.scaleIn(time.Hour)
+			n.Kind = kind
+
+			i := f.invoke(lambdaTimeout, "", n)
+			<-i.done
+
+			if i.result.Outcome != report.Parked || !strings.Contains(i.result.Reason, "default/db") || memapi.Get(f.api, pod("web")) != nil {
+				t.Errorf("%s: it ended at %v with %+v and error %v", kind, i.ended, i.result, i.err)
+			}
+		})
 	}
 }
