@@ -13,6 +13,7 @@ import (
 	"lastcall/internal/config"
 	"lastcall/internal/fleet"
 	"lastcall/internal/kubenode"
+	"lastcall/internal/record"
 )
 
 const (
@@ -26,8 +27,8 @@ type node struct {
 	name, instance, group string
 	fleet.Owner
 	// known means that EC2 has the instance.
-	known, spot bool
-	overrides   []config.Override
+	known, spot, paused bool
+	overrides           []config.Override
 }
 
 func (n node) oursIn(cluster string) bool { return n.Ours() && n.Cluster == cluster }
@@ -35,7 +36,7 @@ func (n node) oursIn(cluster string) bool { return n.Ours() && n.Cluster == clus
 // listNodes returns nil if any look-up fails, since partial data gives false findings.
 func (r *run) listNodes(ctx context.Context, client *cluster.Client) (nodes []node) {
 	err := scan(ctx, r, client, cluster.Nodes, func(n *corev1.Node) {
-		nodes = append(nodes, node{name: n.Name, instance: kubenode.InstanceOf(n)})
+		nodes = append(nodes, node{name: n.Name, instance: kubenode.InstanceOf(n), paused: record.HasPause(n)})
 	})
 	if err != nil {
 		r.unchecked(ctx, client.Name, "nodes", err)

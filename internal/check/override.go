@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"lastcall/internal/config"
+	"lastcall/internal/record"
 )
 
 // inspectTags looks at the overrides on the cluster, its groups and its instances.
@@ -27,6 +28,25 @@ func (r *run) inspectTags(ctx context.Context, cluster string, nodes []node) {
 		overrides = append(overrides, n.overrides...)
 	}
 	r.add(cluster, judgeOverrides(overrides)...)
+	r.add(cluster, judgePauses(cluster, nodes)...)
+}
+
+// judgePauses finds the nodes whose annotation would hold up their next drain.
+func judgePauses(cluster string, nodes []node) []Finding {
+	var names []string
+	for _, n := range nodes {
+		if n.paused && n.oursIn(cluster) {
+			names = append(names, n.name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return []Finding{{
+		Severity: Warning, Rule: "paused", Subject: count(len(names), "node") + ": " + some(names),
+		Problem: "The annotation " + record.PauseAnnotation + " pauses the drains of each.",
+		Fix:     "Run lastcall resume for each, when that is no longer wanted.",
+	}}
 }
 
 // judgeOverrides tells of each fault once, with the first thing that has it.

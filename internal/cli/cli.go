@@ -31,7 +31,7 @@ Exit codes:
   0  done
   1  something could not be asked, so the answer may be incomplete
   2  the command line is wrong
-  3  the answer is no: the check failed, a request was refused, or a drain is not over`
+  3  the answer is no: the check failed, a request was refused, or a node is not drained`
 
 // no is an error that is an answer, and not a failure to get one.
 type no struct{ error }

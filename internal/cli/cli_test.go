@@ -70,6 +70,7 @@ func TestDrainIsOverOnlyOnceItsOwnNoticeHasBeenSeen(t *testing.T) {
 		{status: wire.Drain{State: wire.Unreadable}},
 		{wire.Drain{State: wire.Drained, Manual: true}, true, false},
 		{wire.Drain{State: wire.Cordoned, Manual: true}, true, true},
+		{wire.Drain{State: wire.Incomplete, Manual: true, PodsLeft: 1}, true, true},
 		{wire.Drain{}, true, true},
 	} {
 		if _, over, err := reached(step.status); over != step.over || (err != nil) != step.failed {

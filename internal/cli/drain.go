@@ -58,6 +58,8 @@ func drained() goal {
 			return "", true, nof("the drain was undone, or the node has gone")
 		case d.State == wire.Drained:
 			return "drained; lastcall undo opens it again", true, nil
+		case d.State == wire.Incomplete:
+			return "", true, nof("the drain left %s on the node; the log's lines \"pod left behind\" say why", count(d.PodsLeft, "pod"))
 		case d.State == wire.Cordoned:
 			return "", true, nof("the node is only cordoned, because its settings allow no more")
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lastcall/internal/lab"
@@ -116,6 +117,7 @@ func TestCommandPausesAndResumes(t *testing.T) {
 	occupy(green, quick, node)
 
 	sh.run("pause "+node.Name, 0, "in green: the node is paused")
+	sh.run("check", 0, `WARNING paused: green, 1 node: `+regexp.QuoteMeta(node.Name))
 	sh.run("drain --wait 0 "+node.ID, 0, "the drain is starting")
 	awaitStatus(t, l, node, "a paused drain", func(d wire.Drain) bool { return d.State == wire.Paused })
 	sh.run("status --cluster green", 0, `manual +paused`)
@@ -125,6 +127,22 @@ func TestCommandPausesAndResumes(t *testing.T) {
 	sh.run("resume "+node.Name, 0, "pause is lifted")
 	awaitStatus(t, l, node, "the drain's end", func(d wire.Drain) bool { return d.State == wire.Drained })
 	wantFates(t, node, fates{kube.Clean: 1})
+}
+
+func TestCommandFailsIfTheDrainLeavesAPodBehind(t *testing.T) {
+	l, node := start(t, lab.Options{Parameters: parameters{"DeleteLocalData": "false"}}, lab.NodeSpec{})
+	l.Run(kube.Workload{Name: "cache", Kind: kube.BarePods, On: node.Name, Stop: quick, EditPod: func(p *corev1.PodTemplateSpec) {
+		p.Spec.Volumes = []corev1.Volume{{Name: "scratch", EmptyDir: &corev1.EmptyDirVolumeSource{}}}
+	}})
+	sh := shell{t, l.Cloud.Env(l.Operator())}
+
+	sh.run("drain "+node.Name, 3, "left 1 pod on the node")
+	sh.run("status", 0, `manual +incomplete +- +1`)
+
+	if err := l.Client.CoreV1().Pods(l.Namespace).Delete(t.Context(), "cache-0", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	sh.run("drain "+node.Name, 0, "drained")
 }
 
 func TestCommandRefusesWhatIsNotOursAndReportsABrokenCluster(t *testing.T) {

@@ -21,11 +21,15 @@ import (
 // maxDrainBytes leaves room in Lambda's answer of 6 MB for the problems.
 const maxDrainBytes = 5 << 20
 
-// status makes one listing of each cluster, from the API server's cache.
+// status makes one listing of each cluster, from the API server's cache. One node is read
+// consistently, since the command that follows it must not see an earlier drain's end.
 func (o Operator) status(ctx context.Context, only wire.Ref) wire.Status {
 	query := cluster.Marked().Cached()
 	if only.Instance != "" {
 		query.Labels = kubenode.MarkLabel + "=" + only.Instance
+	}
+	if only.Node != "" {
+		query.Fields, query.Quick = cluster.NodeNamed(only.Node).Fields, false
 	}
 	drains, asked, problems := gather(ctx, o.Clusters, only.Cluster, func(ctx context.Context, client *cluster.Client) (drains []wire.Drain, err error) {
 		nodes, err := cluster.Nodes.List(ctx, client, query)
@@ -66,6 +70,8 @@ func describe(clusterName string, node *corev1.Node, s config.Settings, now time
 		d.State = wire.Announced
 	case !held && r.Began.IsZero():
 		d.State = wire.Cordoned
+	case r.Incomplete():
+		d.State, d.PodsLeft = wire.Incomplete, r.PodsLeft
 	case !held:
 		d.State = wire.Drained
 	case d.Paused:

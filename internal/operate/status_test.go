@@ -30,14 +30,15 @@ func TestStateFollowsTheRecord(t *testing.T) {
 		state   wire.State
 		waiting string
 	}{
-		head + `}`:                          {wire.Announced, ""},
-		head + live + `}`:                   {wire.Queued, ""},
-		head + began + live + `}`:           {wire.Draining, ""},
-		head + live + `,"paused":true}`:     {wire.Paused, ""},
-		head + began + lapsed + `}`:         {wire.Draining, "no invocation has the drain"},
-		head + began + `,"settled":"goal"}`: {wire.Drained, ""},
-		head + `,"settled":"goal"}`:         {wire.Cordoned, ""},
-		head:                                {wire.Unreadable, "malformed record"},
+		head + `}`:                                       {wire.Announced, ""},
+		head + live + `}`:                                {wire.Queued, ""},
+		head + began + live + `}`:                        {wire.Draining, ""},
+		head + live + `,"paused":true}`:                  {wire.Paused, ""},
+		head + began + lapsed + `}`:                      {wire.Draining, "no invocation has the drain"},
+		head + began + `,"settled":"goal"}`:              {wire.Drained, ""},
+		head + `,"settled":"goal"}`:                      {wire.Cordoned, ""},
+		head + began + `,"settled":"goal","podsLeft":2}`: {wire.Incomplete, ""},
+		head: {wire.Unreadable, "malformed record"},
 	} {
 		node := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: "aws:///a/i-1"}}
 		node.Annotations = map[string]string{record.Annotation: text}

@@ -14,13 +14,17 @@ import (
 // PauseAnnotation pauses one node's drain.
 const PauseAnnotation = "lastcall/pause"
 
-// paused says why the operator has paused the drain, or returns "". A value that is not
-// plainly false pauses, since that is what its author wanted.
-func paused(node *corev1.Node, s config.Settings) string {
+// HasPause takes any value that is not plainly false for a pause, since that is what its author wanted.
+func HasPause(node *corev1.Node) bool {
 	value, set := node.Annotations[PauseAnnotation]
 	on, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(value)))
+	return set && (on || err != nil)
+}
+
+// paused says why the operator has paused the drain, or returns "".
+func paused(node *corev1.Node, s config.Settings) string {
 	switch {
-	case set && (on || err != nil):
+	case HasPause(node):
 		return "the drain is paused by the node's annotation " + PauseAnnotation
 	case s.Pause:
 		return "the drain is paused by the tag lastcall:pause or the setting Pause, or until AWS gives the tags"

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"lastcall/internal/config"
+	"lastcall/internal/drain"
 	"lastcall/internal/kubenode"
 	"lastcall/internal/notice"
 )
@@ -113,4 +114,16 @@ func (r *Record) Finish(reached Verdict, node *corev1.Node, s config.Settings, o
 		}
 	}
 	r.Settled, r.Ended = r.Decide(node, s, now).Goal().String(), now.UTC().Truncate(time.Second)
+}
+
+// Incomplete reports whether the drain has ended with pods on the node.
+func (r Record) Incomplete() bool { return r.Lease.Owner == "" && r.Settled != "" && r.PodsLeft > 0 }
+
+// Reopened returns the node with its drain to be done, and reported, once more.
+func (r Record) Reopened(node *corev1.Node) *corev1.Node {
+	r, node = r.Clone(), node.DeepCopy()
+	r.Settled, r.PodsLeft, r.Tally = "", 0, drain.Tally{}
+	delete(r.Messages, Finished)
+	r.store(node)
+	return node
 }

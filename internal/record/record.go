@@ -48,7 +48,7 @@ type Record struct {
 	Excluded    time.Time `json:"excluded,omitzero"`
 	// Teardown is since when the node's pods have had nowhere to go.
 	Teardown time.Time `json:"teardown,omitzero"`
-	// Paused, Waiting and PodsLeft say where the drain stood when the record was written.
+	// Paused, Waiting and PodsLeft say where the drain stood when the record was written, or how it ended.
 	Paused   bool   `json:"paused,omitempty"`
 	Waiting  string `json:"waiting,omitempty"`
 	PodsLeft int    `json:"podsLeft,omitempty"`

@@ -78,6 +78,7 @@ func (r *run) finish(ctx context.Context, s Snapshot, tally drain.Tally, cut err
 		r.commit(ctx, record.LeaseTerm, func(rec *record.Record) {
 			if rec.Tally = rec.Tally.Plus(tally.Past()); rec.Lease.Owner == r.store.owner || !r.store.leased {
 				rec.Finish(v, s.Node, r.settings, r.store.owner, time.Now())
+				rec.PodsLeft = tally.LeftBehind
 			}
 		})
 	}

@@ -61,10 +61,14 @@ const (
 	Announced State = "announced"
 	Cordoned  State = "cordoned"
 	Drained   State = "drained"
+	// Incomplete drains have ended with pods still on the node.
+	Incomplete State = "incomplete"
 )
 
 // Unfinished reports whether there is work left on the node.
-func (s State) Unfinished() bool { return s != Announced && s != Cordoned && s != Drained }
+func (s State) Unfinished() bool {
+	return s != Announced && s != Cordoned && s != Drained && s != Incomplete
+}
 
 // Drain is what a marked node's record says.
 type Drain struct {
