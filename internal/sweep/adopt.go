@@ -32,16 +32,10 @@ type adoption struct {
 	// shard is the one that it carries, or noShard.
 	shard int
 
-	// instances are those that have been judged, and settled the notices that need no second look.
+	// instances are those that have been judged.
 	instances map[string]fleet.Instance
-	settled   map[noticeKey]bool
 	// groupsDue is when all groups are next read, and rivalSeen when another carrier was first met.
 	groupsDue, rivalSeen time.Time
-}
-
-type noticeKey struct {
-	instance string
-	kind     notice.Kind
 }
 
 // Adopt runs beside the drain of a spot warning or a terminate hook. In a storm, Lambda
@@ -50,7 +44,7 @@ type noticeKey struct {
 func (s Sweeper) Adopt(ctx context.Context, own fleet.Instance, kind notice.Kind, candidate bool, done <-chan struct{}) []report.Result {
 	a := &adoption{
 		sweeper: s, carrier: s.carrier(), own: own, kind: kind, shard: noShard,
-		instances: map[string]fleet.Instance{own.ID: own}, settled: map[noticeKey]bool{}, groupsDue: time.Now().Add(groupAge),
+		instances: map[string]fleet.Instance{own.ID: own}, groupsDue: time.Now().Add(groupAge),
 	}
 	pause, ending := adoptEvery, time.After(time.Until(reliefTime(ctx)))
 	if candidate { // Others wait for it.
@@ -105,7 +99,7 @@ func (a *adoption) adopt(ctx context.Context, kind notice.Kind, group string) {
 	a.judge(ctx, notices)
 	byCluster := map[string][]notice.Notice{}
 	for _, n := range a.inShard(notices) {
-		if n.Instance != a.own.ID && !a.settled[noticeKey{n.Instance, kind}] && !a.carrier.has(n.Instance) {
+		if n.Instance != a.own.ID && !a.carrier.isSettled(n) && !a.carrier.has(n.Instance) {
 			name := a.instances[n.Instance].Cluster
 			byCluster[name] = append(byCluster[name], n)
 		}
@@ -174,12 +168,15 @@ func (a *adoption) start(ctx context.Context, notices []notice.Notice, records m
 	}
 	notices = slices.DeleteFunc(notices, func(n notice.Notice) bool {
 		rec := records[n.Instance]
-		a.settled[noticeKey{n.Instance, n.Kind}] = rec.Attends(n.Kind, now) && rec.Lease.Owner == ""
+		if rec.Attends(n.Kind, now) && rec.Lease.Owner == "" {
+			a.carrier.settle(n)
+		}
 		return rec.Attends(n.Kind, now)
 	})
 	for _, n := range notices {
-		// The watcher or the sweep takes a hook that is parked again.
-		a.settled[noticeKey{n.Instance, n.Kind}] = n.Kind == notice.Terminate
+		if n.Kind == notice.Terminate { // The watcher or the sweep takes a hook that is parked again.
+			a.carrier.settle(n)
+		}
 		a.carrier.start(ctx, verify.Request{
 			Instance: a.instances[n.Instance], Described: true, Notices: []notice.Notice{n}, Command: notice.Adopt, Storm: len(notices) >= stormSize/4,
 		})

@@ -110,3 +110,30 @@ func TestUnreachableClusterDelaysNoAdoptionInAnother(t *testing.T) {
 		}
 	})
 }
+
+// hookedLater puts the last warning's instance at a hook, as its group does once it hears of the warning.
+type hookedLater struct{ *storm }
+
+func (s hookedLater) RecentGroups(context.Context) ([]fleet.Group, error) {
+	return []fleet.Group{{Members: map[string]fleet.Member{s.warnings[len(s.warnings)-1].Instance: {State: fleet.Terminating}}}}, nil
+}
+
+func TestEachNoticeOfAnInstanceIsAdoptedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, _ := newStorm(2)
+		st.lease(st.warnings[0], false, 2*time.Minute)
+		served := make(chan notice.Kind, 100)
+		sweeper := Sweeper{Fleet: hookedLater{st}, Clusters: st, Serve: func(_ context.Context, requests []verify.Request) ([]report.Result, error) {
+			served <- requests[0].First().Kind
+			return []report.Result{{Outcome: report.Drained}}, nil
+		}}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+		defer cancel()
+
+		sweeper.Adopt(ctx, instanceOf(st.warnings[0]), notice.Spot, false, make(chan struct{}))
+
+		if n := len(served); n != 2 || <-served != notice.Spot || <-served != notice.Terminate {
+			t.Errorf("%d notices were served, want the warning and then the hook", n)
+		}
+	})
+}

@@ -29,13 +29,20 @@ type carrier struct {
 
 	mu sync.Mutex
 	// free is when an instance may be served again, or zero while it is.
-	free    map[string]time.Time
+	free map[string]time.Time
+	// settled are the notices that need no second look.
+	settled map[noticeKey]bool
 	running int
 	results []report.Result
 }
 
+type noticeKey struct {
+	instance string
+	kind     notice.Kind
+}
+
 func (s Sweeper) carrier() *carrier {
-	return &carrier{serve: s.Serve, emptied: make(chan struct{}, 1), free: map[string]time.Time{}}
+	return &carrier{serve: s.Serve, emptied: make(chan struct{}, 1), free: map[string]time.Time{}, settled: map[noticeKey]bool{}}
 }
 
 func (c *carrier) has(id string) bool {
@@ -43,6 +50,18 @@ func (c *carrier) has(id string) bool {
 	defer c.mu.Unlock()
 	free, known := c.free[id]
 	return known && (free.IsZero() || time.Now().Before(free))
+}
+
+func (c *carrier) settle(n notice.Notice) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.settled[noticeKey{n.Instance, n.Kind}] = true
+}
+
+func (c *carrier) isSettled(n notice.Notice) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.settled[noticeKey{n.Instance, n.Kind}]
 }
 
 func (c *carrier) busy() bool {
@@ -55,17 +74,18 @@ func (c *carrier) start(ctx context.Context, r verify.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.free[r.Instance.ID], c.running = time.Time{}, c.running+1
+	first := r.First() // Serving may change the request's notices.
 	c.all.Go(func() {
 		results, _ := c.serve(ctx, []verify.Request{r}) // Each result has its error.
+		// A dry run leaves no record to show that its warning has been seen to, and admission may deny one.
+		if len(results) == 1 && !slices.Contains(unfinished, results[0].Outcome) {
+			c.settle(first)
+		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.free[r.Instance.ID], c.running, c.results = time.Now().Add(retryAfter), c.running-1, append(c.results, results...)
 		if c.running == 0 && len(c.emptied) == 0 {
 			c.emptied <- struct{}{}
-		}
-		// A dry run leaves no record to show that its warning has been seen to, and admission may deny one.
-		if r.Command == notice.Adopt && len(results) == 1 && !slices.Contains(unfinished, results[0].Outcome) {
-			c.free[r.Instance.ID] = time.Time{}
 		}
 	})
 }

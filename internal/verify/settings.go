@@ -53,16 +53,20 @@ func Apply(s config.Settings, cluster, group map[string]string, instance fleet.I
 // If AWS is still too busy to give them, a drain that has time stands still until it does.
 // An urgent one goes by the last that it knew.
 func (v Verifier) resolve(ctx context.Context, r *Request) {
-	limit, began := tagPatience, time.Now()
+	limit := tagPatience
 	urgent := slices.ContainsFunc(r.Notices, func(n notice.Notice) bool { return n.Kind.Interrupts() || n.Dying() })
 	if urgent {
 		limit = 2 * time.Second
 	}
-	busy, err := v.resolveWithin(ctx, r, limit)
-	// It could not reach the cluster anyway.
-	for urgent && busy && errors.Is(err, cluster.ErrNoTags) && time.Since(began) < lookUpLimit && retry.Sleep(ctx, retry.Delay(1)) == nil {
-		busy, err = v.resolveWithin(ctx, r, limit)
-	}
+	trying, cancel := context.WithTimeout(ctx, lookUpLimit)
+	defer cancel()
+	var busy bool
+	_ = retry.Policy{Min: 50 * time.Millisecond, Max: 50 * time.Millisecond}.Do(trying, func(context.Context) (err error) {
+		if busy, err = v.resolveWithin(ctx, r, limit); urgent && busy && errors.Is(err, cluster.ErrNoTags) {
+			return err // It could not reach the cluster anyway.
+		}
+		return nil
+	})
 	if busy && !urgent && r.Command != notice.Plan {
 		r.Settings.Pause = true
 	}
