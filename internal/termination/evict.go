@@ -21,6 +21,8 @@ import (
 	"lastcall/internal/report"
 )
 
+const unlisted = "the node's pods to be listed"
+
 // eviction is the evictor, which has a loop of its own, as the phases see it.
 type eviction struct {
 	evictor     *drain.Evictor
@@ -66,7 +68,7 @@ func (o *observer) Blocked(pod *corev1.Pod, budget, why string) {
 }
 
 func (o *observer) Progress(p drain.Progress) {
-	p.Reason = cmp.Or(p.Reason, "the node's pods to be listed")
+	p.Reason = cmp.Or(p.Reason, unlisted)
 	if old := o.latest.Swap(&p); old.Blocked != p.Blocked {
 		o.wake()
 	}
@@ -90,7 +92,7 @@ func (r *run) listCached(ctx context.Context, node string) podList {
 
 func (r *run) openEviction(ctx context.Context, s Snapshot, first podList) *eviction {
 	e := &eviction{pods: feed.New[*corev1.Pod](), observer: &observer{recorder: r.recorder, wake: r.calls.wake}}
-	e.observer.latest.Store(&Progress{Reason: "the node's pods to be listed"})
+	e.observer.latest.Store(&Progress{Reason: unlisted})
 	e.pods.Replace(first.pods, feed.Stale)
 	r.calls.start(ctx, "watch pods", func(ctx context.Context) { cluster.Pods.Watch(ctx, r.client, cluster.PodsOn(s.Node.Name), e.pods) })
 	replacer := replace.New(r.client, r.settings)

@@ -215,7 +215,7 @@ func (r *run) evictPods(ctx context.Context, s Snapshot) Progress {
 	if r.eviction == nil {
 		first, listed := r.calls.await(ctx, "list pods", func(ctx context.Context) podList { return r.listCached(ctx, s.Node.Name) })
 		if !listed {
-			return r.asking("the node's pods to be listed")
+			return r.asking(unlisted)
 		}
 		r.eviction = r.openEviction(ctx, s, first)
 	}
@@ -226,7 +226,11 @@ func (r *run) evictPods(ctx context.Context, s Snapshot) Progress {
 		}
 	}
 	r.followDetach(ctx, s)
-	return r.eviction.run(ctx, r.calls, drain.Schedule{Terms: s.terms(), Drain: r.settings.Drain})
+	p := r.eviction.run(ctx, r.calls, drain.Schedule{Terms: s.terms(), Drain: r.settings.Drain})
+	if p.Reason == unlisted {
+		return r.asking(unlisted)
+	}
+	return p
 }
 
 // awaitDetach waits for the node's volumes and its load balancers, side by side.
