@@ -77,6 +77,7 @@ func TestPodsAreToldAtOnceWhenTheHookEndsInMidDrain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l, node := start(t, lab.Options{Parameters: parameters{"ParkAfter": "3s"}}, lab.NodeSpec{}, cloud.Hook{Name: "lastcall", Heartbeat: c.heartbeat, Global: day})
+			l.LoseWatcher()
 			l.Run(slowQuorum(node))
 			runOn(l)
 			l.Cloud.ScaleIn(node.ID)

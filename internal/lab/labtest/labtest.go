@@ -52,6 +52,7 @@ func New(t testing.TB, options lab.Options) *lab.Lab {
 	if err != nil {
 		t.Fatal(err)
 	}
+	awaitProcessor(t)
 	options.Fail = func(err error) { t.Fatal(err) }
 	options.Patience = cmp.Or(options.Patience, 2*time.Minute) // A busy machine is no failure.
 	l, err := lab.Start(t.Context(), plane, options)
