@@ -26,6 +26,9 @@ const (
 	roundGap      = time.Second
 	roundTimeout  = 5 * time.Minute
 	callsInFlight = 5
+	// rechecks is how many of them may be ones that nobody waits for. They find a late
+	// registration, but each delays the round's answer.
+	rechecks = 2
 
 	// cacheTTL is how long the list of a cluster's balancers is kept, and what is
 	// known of an instance that nobody asks about.
@@ -168,7 +171,8 @@ func (c *cache) due() []balancer {
 			others = append(others, b)
 		}
 	}
-	return append(awaited, others...)[:min(roundSize, len(c.balancers))]
+	due := append(awaited, others[:min(rechecks, len(others))]...)
+	return due[:min(roundSize, len(due))]
 }
 
 func (c *cache) awaited(b balancer) bool {

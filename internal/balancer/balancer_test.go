@@ -157,7 +157,9 @@ func TestFiveHundredGroupsAreCheckedTwentyAtATime(t *testing.T) {
 	}
 	f.expect("g250")
 	f.Deregister(node)
-	f.expect() // the one that matters goes first
+	before := len(f.Calls(health))
+	f.expect() // the one that matters goes first, and waits for few others
+	f.expectCalls(health, before+1+rechecks)
 }
 
 func TestConcurrentDrainsShareTheirCalls(t *testing.T) {

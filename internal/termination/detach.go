@@ -2,6 +2,7 @@ package termination
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -80,10 +81,14 @@ func (r *run) stayingVolumes(ctx context.Context, pods []*corev1.Pod) (names []s
 // untilDeregistered returns when no load balancer holds the instance. A look-up that fails is no answer.
 func (r *run) untilDeregistered(ctx context.Context) error {
 	ctx = throttle.Shared(ctx, func() int { return r.invocations(ctx) })
-	for warned := false; ; {
+	for warned, fewest := false, math.MaxInt; ; {
 		holding, err := r.deps.Balancers(ctx, r.instance.Cluster, r.instance.VPC, r.instance.ID)
 		if err == nil && len(holding) == 0 {
 			return nil
+		}
+		if err == nil && len(holding) < fewest {
+			fewest = len(holding)
+			r.released.Store(new(time.Now()))
 		}
 		if err != nil && ctx.Err() == nil && !warned {
 			warned = true

@@ -47,6 +47,8 @@ type fixture struct {
 	db       *corev1.Pod
 	budget   *policyv1.PodDisruptionBudget
 	invoked  int
+	// balancers names those that hold the instance.
+	balancers func() []string
 }
 
 // inBubble runs a test on a fake clock. The environment holds the settings that differ from the defaults.
@@ -56,7 +58,7 @@ func inBubble(t *testing.T, environ []string, test func(*testing.T, *fixture)) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		f := &fixture{t: t, start: time.Now(), settings: settings, db: pod("db")}
+		f := &fixture{t: t, start: time.Now(), settings: settings, db: pod("db"), balancers: func() []string { return nil }}
 		f.aws = &fakeAWS{start: f.start, hookTimeout: 5 * time.Minute, instance: fleet.Instance{
 			ID: instanceID, Group: "workers", Owner: fleet.Owner{Cluster: "demo"}, State: notice.Running, Lifecycle: "spot",
 		}}
@@ -152,7 +154,7 @@ func (f *fixture) invoke(timeout time.Duration, command notice.Command, notices 
 		Function: "lastcall", Nodes: nodeFinder{f.api.Client("demo")}, Fleet: f.aws, Resume: f.aws.resume,
 		ClusterDeleting: func(context.Context, string) (bool, error) { return false, nil },
 		ZonalShift:      func(context.Context, string) (bool, error) { return false, nil },
-		Balancers:       func(context.Context, string, string, string) ([]string, error) { return nil, nil },
+		Balancers:       func(context.Context, string, string, string) ([]string, error) { return f.balancers(), nil },
 		Resolve: func(context.Context, fleet.Instance) (config.Settings, []config.Override, error) {
 			return f.settings, nil, nil
 		},

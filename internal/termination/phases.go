@@ -248,6 +248,10 @@ func (r *run) awaitDetach(ctx context.Context, s Snapshot) Progress {
 	if r.awaitsBalancers() {
 		excluded := cmp.Or(s.Record.Excluded, r.emptied)
 		balancers = r.wait(ctx, "load balancers", excluded.Add(r.settings.BalancerWait), r.untilDeregistered)
+		// Another invocation would have to ask each of them again.
+		if released := r.released.Load(); released != nil && balancers != done {
+			balancers.Moved = *released
+		}
 	}
 	if volumes == done {
 		return balancers

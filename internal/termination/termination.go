@@ -109,6 +109,8 @@ type run struct {
 	reason string
 	// ahead is the reason for the wait for a slot, while other nodes are known to be ahead.
 	ahead atomic.Pointer[string]
+	// released is when the load balancers that may hold the instance last grew fewer.
+	released atomic.Pointer[time.Time]
 	// blockedBy is what has blocked the drain for long, if anything has.
 	blockedBy string
 	// waited is the last wait before the drain was taken.

@@ -109,3 +109,16 @@ func TestDrainIsNotParkedWhileItsOwnCallsAreSlow(t *testing.T) {
 		})
 	}
 }
+
+func TestDrainStaysInItsInvocationWhileBalancersLetGo(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, f *fixture) {
+		f.openBudget()
+		f.balancers = func() []string { return make([]string, max(0, 6-int(time.Since(f.start)/(10*time.Second)))) }
+
+		f.invoke(lambdaTimeout, "", f.scaleIn(time.Hour)).want(report.Drained, time.Minute)
+
+		if got := f.aws.calls("Invoke watch"); len(got) > 0 {
+			t.Errorf("the watcher was called at %v", got)
+		}
+	})
+}

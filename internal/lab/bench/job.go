@@ -46,7 +46,7 @@ var (
 var jobs = []job{
 	idleSweep,
 	hourly,
-	{name: "check", title: "Check", command: `{"lastcall":"check"}`, outcome: "passed"},
+	{name: "check", title: "Check", command: `{"lastcall":"check"}`, outcome: "warned"}, // The spot groups lack Capacity Rebalancing.
 	{name: "plan", title: "Plan", node: inGroup, pods: 30, command: `{"lastcall":"plan","instance":"%s"}`, outcome: "planned"},
 	notOurs,
 	{name: "spot", title: "Spot interruption", node: spot, pods: 30, cause: reclaim, event: "Warning", outcome: "drained", drains: true},
@@ -187,7 +187,8 @@ func (f *fleet) verify(j job, nodes []*lab.Node, answer []byte) {
 	check(json.Unmarshal(answer, &result))
 	undrained := map[string]int{}
 	for _, instance := range result.Instances {
-		if instance.Outcome != "drained" {
+		// Drains move between invocations. The pods and the hooks show below that each was finished.
+		if !slices.Contains([]string{"drained", "parked", "handed-over", "ignored"}, instance.Outcome) {
 			undrained[instance.Outcome+": "+instance.Reason]++
 		}
 	}

@@ -240,7 +240,7 @@ func (c *Cloud) terminate(i *Instance, reason string) {
 		return
 	}
 	i.StateReason, i.Hibernated = reason, false
-	if i.SpotStatus == "fulfilled" {
+	if i.SpotStatus == "fulfilled" || strings.HasPrefix(i.SpotStatus, "marked-for-") {
 		i.SpotStatus, i.SpotUpdated = "instance-terminated-by-user", time.Now()
 	}
 	c.pass(i, ShuttingDown, Terminated)
