@@ -118,3 +118,24 @@ func TestWhenTheWaitForASuccessorEnds(t *testing.T) {
 		}
 	}
 }
+
+func TestLastReplicaOutwaitsAControllerThatIsBehind(t *testing.T) {
+	stopping := replica("first", "b", ready(corev1.ConditionFalse, 1), func(p *corev1.Pod) { p.DeletionTimestamp = new(at(31)) })
+	s := snapshot{pod: replica("last", "a"), Began: began, patience: 10 * time.Minute}
+	for _, step := range []struct {
+		second   int
+		siblings pods
+		coming   bool
+	}{
+		{0, nil, false},
+		{1, pods{stopping}, true},
+		{2, nil, true},
+		{40, nil, true},
+		{47, nil, false},
+		{48, pods{pending("no room")}, true},
+	} {
+		if s.now, s.siblings = at(step.second).Time, step.siblings; s.successorComing() != step.coming {
+			t.Errorf("at %d s, a successor is coming: %t", step.second, !step.coming)
+		}
+	}
+}

@@ -20,8 +20,10 @@ const (
 	trafficLag = 1500 * time.Millisecond
 	// electionLag is how long an eviction that another node has decided on may take to show.
 	electionLag = 2 * time.Second
-	// successorLag is how long a controller may take to make a pod in the place of one that has gone.
+	// successorLag is how long a controller usually takes to make a pod in the place of one that has gone.
 	successorLag = 3 * time.Second
+	// controllerBacklog is how long that can take in a storm, at the controller manager's 20 calls a second.
+	controllerBacklog = 45 * time.Second
 )
 
 // workloadOf identifies the pods that stand in for each other. A Deployment's do across
@@ -145,7 +147,7 @@ func (s *snapshot) successorComing() bool {
 		return true
 	}
 	if s.expected {
-		s.expected, s.expectUntil = false, s.now.Add(successorLag)
+		s.expected, s.expectUntil = false, s.now.Add(controllerBacklog)
 	}
 	s.wake = drain.Earliest(s.wake, drain.Future(s.expectUntil, s.now))
 	return s.now.Before(s.expectUntil)

@@ -6,6 +6,7 @@ import (
 	"log"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -132,9 +133,28 @@ func (m mix) arrange(t *trial) func(drainer) sample {
 			if t.timeline && outage > 0 {
 				log.Printf("%T: %s (StatefulSet %t, surges %t, on nodes %v, budget %q%q) was down for %.1f s",
 					d, w.Name, w.Kind == kube.StatefulSet, w.surges(), w.nodes, w.MinAvailable, w.MaxUnavailable, outage)
+				t.logPodsOf(w.Name, start)
 			}
 		}
 		return s
+	}
+}
+
+// logPodsOf shows when a workload's pods came and went, and what the function said of them.
+func (t *trial) logPodsOf(workload string, start time.Time) {
+	for _, pod := range t.Pods(workload) {
+		if pod.Started.After(start) {
+			log.Printf("  %5.1f s  %s started on %s", pod.Started.Sub(start).Seconds(), pod.Name, pod.Node)
+		}
+		if pod.Told.After(start) {
+			log.Printf("  %5.1f s  %s was told on %s", pod.Told.Sub(start).Seconds(), pod.Name, pod.Node)
+		}
+	}
+	for _, line := range t.Function.Logs() {
+		if strings.HasPrefix(line.Field("pod"), t.Namespace+"/"+workload+"-") {
+			at := must(time.Parse(time.RFC3339, line.Field("time")))
+			log.Printf("  %5.1f s  %s %s: %s", at.Sub(start).Seconds(), line.Field("message"), line.Field("pod"), line.Field("reason"))
+		}
 	}
 }
 
