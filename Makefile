@@ -17,7 +17,7 @@ LAB_PROGRAMS := $(addprefix $(BIN)/,drainer imds-shim lastcall etcd kube-apiserv
 build: $(LAB_PROGRAMS) ## Build the function, the shim, the command and the lab's programs
 
 test: build ## Run every test
-	go test -parallel 40 ./...
+	go test -parallel 40 -timeout 30m ./...
 
 test-storm: build ## Run the storms at full size, one at a time, on an idle machine (needs root)
 	go test -tags large -count 1 -parallel 1 -timeout 30m -v -run '^TestLarge' ./internal/e2e
