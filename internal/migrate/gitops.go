@@ -58,6 +58,9 @@ func releases(manifest any) (found []source, err error) {
 				continue
 			}
 			s, failed := fromArgo(helm)
+			if dir := at[string](item, "path"); chart == "" && dir != "" { // A chart in Git is the user's own.
+				s.unread = append(s.unread, fmt.Sprintf("%q", dir+"/values.yaml"))
+			}
 			add(s, cmp.Or(chart, name+" "+at[string](item, "path")+" "+at[string](item, "repoURL")))
 			err = errors.Join(err, failed)
 		}

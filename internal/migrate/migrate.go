@@ -48,6 +48,8 @@ type Migration struct {
 	Origin    string // What held the values.
 	Findings  []Finding
 	overrides map[string]override
+	// modeAssumed means that values which were not read could turn queue mode on.
+	modeAssumed bool
 }
 
 // Convert reads a file that holds NTH's values. Its error names every key that it refuses.
@@ -71,10 +73,8 @@ func Convert(file io.Reader) (*Migration, error) {
 	for _, name := range source.unread {
 		m.note(Unread, name, "It holds further values. Merge them into this file, and convert it again.")
 	}
-	if i, given := winners[modeVariable]; given {
-		if on, _ := boolean(entries[i].text); on == "true" {
-			m.Mode = Queue
-		}
+	if err := m.takeMode(entries, winners, source.unread); err != nil {
+		return nil, err
 	}
 	var errs []error
 	for i, e := range entries {
@@ -99,6 +99,25 @@ func Convert(file io.Reader) (*Migration, error) {
 
 func (m *Migration) note(verdict Verdict, key, note string) {
 	m.Findings = append(m.Findings, Finding{verdict, key, note})
+}
+
+// takeMode refuses to guess, since the mode decides which nodes the script tags.
+func (m *Migration) takeMode(entries []entry, winners map[string]int, unread []string) error {
+	i, given := winners[modeVariable]
+	_, hasQueue := winners[queueVariable]
+	switch {
+	case !given && len(unread) > 0 && hasQueue:
+		return fmt.Errorf("there is a queue, but %s is not set here: merge in the values of %s", modeKey, strings.Join(unread, " and "))
+	case !given:
+		m.modeAssumed = len(unread) > 0
+	case entries[i].remote || templated.MatchString(entries[i].text):
+		return fmt.Errorf("%s decides which nodes are drained, and its value is not in the file: write true or false", entries[i].name)
+	default:
+		if on, _ := boolean(entries[i].text); on == "true" {
+			m.Mode = Queue
+		}
+	}
+	return nil
 }
 
 // takeRegion does as NTH, which without awsRegion runs in its queue's region.
@@ -153,6 +172,9 @@ const maxInline = 2000
 // template or Argo CD's Vault plugin. It cannot be checked here.
 var templated = regexp.MustCompile(`\$\{|^\$\w|\{\{|<path:|^ref\+|^ENC\[`)
 
+// credential matches a field of a webhook's message such as PagerDuty's routing_key.
+var credential = regexp.MustCompile(`(?i)(key|token|secret|password|authorization)\\?["']?\s*[:=]`)
+
 // translate gives an entry's value and, if it behaves differently, why.
 func translate(e entry) (o override, differs string, err error) {
 	differs = e.differs
@@ -174,6 +196,11 @@ func translate(e entry) (o override, differs string, err error) {
 		o.value, err = e.parse(e.text)
 	case e.helm == "webhookHeaders" && onlyContentType(e.text):
 		o.value = e.text
+	case e.helm == "webhookTemplate" && credential.MatchString(e.text):
+		o = override{e.text, e.env}
+	case e.helm != "webhookTemplate" && templated.MatchString(e.text):
+		o.variable = envconfig.Variable[config.Settings](e.to[0])
+		differs = strings.TrimSpace(differs + " A pipeline fills it in, so give its value in " + o.variable + ".")
 	default:
 		o = override{e.text, e.variable}
 		if match := placeholder.FindString(e.text); match != "" {
@@ -223,6 +250,7 @@ func (m *Migration) noteChanges() {
 		unset(rebalanceAction, "ignore", "A rebalance recommendation is announced.")
 		m.note(Implicit, "tags", "IMDS mode needed no tag, but Lastcall does. The script adds it to all of the cluster's nodes.")
 	}
+	m.note(Implicit, "Karpenter", "Lastcall never drains its nodes. If you have any, turn on Karpenter's own interruption handling first.")
 	m.note(Implicit, "ReplaceFirst", "A Deployment that would go down gets its new pod first. NTH's way is ReplaceFirst=false.")
 	m.note(Implicit, "hooks", "Only hooks that match HookNames are completed. Check your hooks' names.")
 	m.note(Implicit, "maintenance", "NTH drained at once. Lastcall waits for MaintenanceLead or RetirementLead.")

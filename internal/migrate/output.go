@@ -51,10 +51,10 @@ var script = template.Must(template.New("deploy.sh").Parse(scriptText))
 // Script is for a POSIX shell. It changes nothing if a variable that it needs is unset.
 func (m *Migration) Script() (string, error) {
 	data := struct {
-		IMDS      bool
-		Region    string
-		Arguments []string
-	}{IMDS: m.Mode == IMDS}
+		IMDS, ModeAssumed bool
+		Region            string
+		Arguments         []string
+	}{IMDS: m.Mode == IMDS, ModeAssumed: m.modeAssumed}
 	for _, name := range slices.Sorted(maps.Keys(m.overrides)) {
 		switch o := m.overrides[name]; {
 		case name != regionOption:

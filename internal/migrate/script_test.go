@@ -118,11 +118,13 @@ func TestClustersAreAddedAndCutOverOneByOne(t *testing.T) {
 func TestSecondClusterInheritsNoSettingThatWouldLeaveItUndrained(t *testing.T) {
 	const imds = "awsRegion: eu-west-1\n"
 	for name, first := range map[string]string{
-		"CordonOnly":      irish + "cordonOnly: true",
-		"ManagedTag":      irish + "managedTag: other",
-		"DeleteLocalData": irish + "deleteLocalData: false",
-		"SpotAction":      imds + "enableSpotInterruptionDraining: false",
-		"TerminateAction": imds + "enableASGLifecycleDraining: false",
+		"CordonOnly":               irish + "cordonOnly: true",
+		"ManagedTag":               irish + "managedTag: other",
+		"DeleteLocalData":          irish + "deleteLocalData: false",
+		"TaintEffect":              irish + "extraEnv: [{name: TAINT_EFFECT, value: NoExecute}]",
+		"ExcludeFromLoadBalancers": irish + "excludeFromLoadBalancers: false",
+		"SpotAction":               imds + "enableSpotInterruptionDraining: false",
+		"TerminateAction":          imds + "enableASGLifecycleDraining: false",
 	} {
 		t.Run(name, func(t *testing.T) {
 			a := newAccount(t)
@@ -150,9 +152,49 @@ func TestStackForAllClustersStaysSo(t *testing.T) {
 	a.want("lastcall/ClusterNames=* prod.tag=true")
 }
 
-func TestScriptFollowsSAMsConfiguration(t *testing.T) {
+func TestStackKeepsNoSettingThatTheValuesHaveDropped(t *testing.T) {
 	a := newAccount(t)
-	if err := os.WriteFile(filepath.Join(a.dir, "samconfig.toml"), []byte("stack_name = \"mine\"\nregion = \"eu-west-1\"\n"), 0o600); err != nil {
+	a.do(irish+"cordonOnly: true", "dry-run", "CLUSTER=a")
+	script, _ := run(t, irish)
+	if err := a.sh(script, "dry-run", "CLUSTER=a"); err == nil || !strings.Contains(err.Error(), "has set: CordonOnly.") {
+		t.Errorf("got %v", err)
+	}
+	a.do(irish+"cordonOnly: false", "dry-run", "CLUSTER=a")
+	a.want("lastcall/CordonOnly=false")
+}
+
+func TestClusterAddedDuringTheBuildIsKept(t *testing.T) {
+	a := newAccount(t)
+	a.do(irish, "dry-run", "CLUSTER=a")
+	script, _ := run(t, irish)
+	if err := a.sh(script, "dry-run", "CLUSTER=c", "ON_BUILD=printf a,b >eu-west-1/lastcall/ClusterNames"); err == nil {
+		t.Error("the script has not noticed")
+	}
+	a.want("lastcall/ClusterNames=a,b c.tag=")
+}
+
+func TestBuildMatchesTheStacksArchitecture(t *testing.T) {
+	a := newAccount(t)
+	const note = "ON_BUILD=printenv Architecture | tr -d '\n' >eu-west-1/$CLUSTER.built"
+	script, _ := run(t, irish)
+	if err := a.sh(strings.TrimSpace(script)+" Architecture=x86_64", "dry-run", "CLUSTER=a", note); err != nil {
+		t.Fatal(err)
+	}
+	a.do(irish, "dry-run", "CLUSTER=b", note)
+	a.want("a.built=x86_64 b.built=x86_64")
+}
+
+func TestScriptFollowsSAMsConfiguration(t *testing.T) {
+	const config = `[prod.deploy.parameters]
+region = "us-east-2"
+[default.global.parameters]
+stack_name = "lastcall"
+region = "eu-west-1"
+[default.deploy.parameters]
+stack_name = "mine"
+`
+	a := newAccount(t)
+	if err := os.WriteFile(filepath.Join(a.dir, "samconfig.toml"), []byte(strings.ReplaceAll(config, "\n", "\r\n")), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	a.do(queueMode, "", "CLUSTER=prod", "AWS_REGION=us-east-1")
@@ -183,6 +225,9 @@ func TestScriptChangesNothingWhenInDoubt(t *testing.T) {
 		"other settings":         {irish + "managedTag: other", "dry-run", "CLUSTER=b", "ManagedTag"},
 		"a dry run of all":       {irish + "dryRun: true", "", "CLUSTER=b KEEP_SETTINGS=true", "The stack is live"},
 		"a cluster not served":   {irish, "cut-over", "CLUSTER=b", "does not serve b"},
+		"a stack that failed":    {irish, "cut-over", "CLUSTER=a STATUS=ROLLBACK_COMPLETE", "is ROLLBACK_COMPLETE"},
+		"Karpenter's nodes":      {"awsRegion: eu-west-1", "dry-run", "CLUSTER=b KARPENTERS=i-1", "KARPENTER_DRAINS"},
+		"a mode that is assumed": {flux + "{values: {awsRegion: eu-west-1, taintNode: true}, valuesFrom: [{kind: Secret, name: more}]}", "dry-run", "CLUSTER=b", "IMDS_MODE"},
 		"a cluster that is live": {irish, "dry-run", "CLUSTER=a", "cut over already"},
 	} {
 		t.Run(name, func(t *testing.T) {

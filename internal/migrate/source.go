@@ -127,21 +127,37 @@ func sections(values object, prefix string) map[string]object {
 		}
 		if deeper := sections(child, path+"."); len(deeper) > 0 && !isNTH(child) {
 			maps.Copy(found, deeper)
-		} else if isNTH(child) || chartName.MatchString(path) || name == "nth" {
+		} else if isNTH(child) || chartName.MatchString(fmt.Sprint(name)) || name == "nth" {
 			found[path] = child
 		}
 	}
 	return found
 }
 
+// listsRelease reports whether a list that is none of the chart's has an item that names the chart.
+func listsRelease(values object) bool {
+	for name, value := range values {
+		_, isList := value.([]any)
+		known := name == "extraEnv" || slices.ContainsFunc(keys, func(k key) bool { return k.helm == name })
+		if isList && !known && chartName.MatchString(fmt.Sprint(value)) {
+			return true
+		}
+	}
+	return false
+}
+
 // narrow takes NTH's section, if the values are a parent chart's.
 func (s source) narrow() (source, error) {
 	found := sections(s.values, "")
-	if isNTH(s.values) || len(found) == 0 {
-		return s, nil
-	}
 	paths := slices.Sorted(maps.Keys(found))
-	if len(paths) > 1 {
+	switch named := slices.IndexFunc(paths, chartName.MatchString); {
+	case isNTH(s.values) && named >= 0:
+		return s, fmt.Errorf("both the top level and the section %q have NTH's keys: pass only the part that NTH reads. %s", paths[named], askHelm)
+	case !isNTH(s.values) && len(found) == 0 && listsRelease(s.values):
+		return s, errors.New("this lists releases, as a helmfile or a kustomization does. " + askHelm)
+	case isNTH(s.values) || len(found) == 0:
+		return s, nil
+	case len(paths) > 1:
 		return s, fmt.Errorf("the sections %q all look like NTH's: pass one at a time", paths)
 	}
 	s.values, s.origin = found[paths[0]], fmt.Sprintf("the section %q of %s", paths[0], s.origin)

@@ -76,7 +76,7 @@ func applyChart(values map[string]any) {
 	delete(values, "USER-SUPPLIED VALUES")
 	delete(values, "COMPUTED VALUES")
 	// Any text is true to a template, even "false".
-	if _, given := values[modeKey]; given {
+	if mode, given := values[modeKey]; given && mode != (fetched{}) && !templated.MatchString(fmt.Sprint(mode)) {
 		values[modeKey] = truth(modeKey)
 	}
 	// Blank, the chart's true gives way to the program's false.
