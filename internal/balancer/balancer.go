@@ -171,7 +171,7 @@ func (c *cache) due() []balancer {
 			others = append(others, b)
 		}
 	}
-	due := append(awaited, others[:min(rechecks, len(others))]...)
+	due := slices.Concat(awaited, others[:min(rechecks, len(others))])
 	return due[:min(roundSize, len(due))]
 }
 

@@ -60,7 +60,10 @@ func judgeOverrides(overrides []config.Override) (findings []Finding) {
 		case o.Problem != "":
 			f.Rule, f.Problem = "bad-override", fmt.Sprintf("Its %s has no effect: %s.", o.Key, o.Problem)
 			f.Fix = "Correct or remove it. The wider setting applies meanwhile."
-		case o.Setting == "Pause" && pauses(o):
+		case o.Setting == "DryRun" && isTrue(o):
+			f.Severity, f.Rule, f.Problem = Note, "dry-run", "It is a dry run, so none of its nodes is drained and no hook completed."
+			f.Fix = "Set the tag " + o.Key + " to false when you are ready."
+		case o.Setting == "Pause" && isTrue(o):
 			f.Rule, f.Problem, f.Fix = "paused", "Its drains are paused.", "Remove the tag "+o.Key+" when that is no longer wanted."
 		default:
 			continue
@@ -70,7 +73,7 @@ func judgeOverrides(overrides []config.Override) (findings []Finding) {
 	return findings
 }
 
-func pauses(o config.Override) bool {
+func isTrue(o config.Override) bool {
 	on, _ := strconv.ParseBool(strings.ToLower(strings.TrimSpace(o.Value))) // A bad value has a Problem.
 	return on
 }

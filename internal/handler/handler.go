@@ -178,9 +178,28 @@ func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(fle
 	recorder := h.report.Recorder(ctx, report.Subject{Notice: r.First(), Instance: r.Instance, Storm: r.Storm})
 	hooks := h.hooks.Keeper(func(err error) { recorder.Log().Error("heartbeat failed", report.KeyError, err) })
 
-	r.Settings, r.Invocation = h.settings, h.invocation
+	result, dry, err := h.carryOut(ctx, r, hooks, recorder, draining)
+	if errors.Is(err, termination.ErrOutdated) {
+		result, dry, err = h.carryOut(ctx, r, hooks, recorder, nil)
+	}
+	ctx = dryrun.Set(ctx, dry)
+	if err == nil && (result.Outcome == report.Parked || result.Resume != nil) {
+		err = h.handOver(ctx, &result, hooks)
+	}
+	hooks.Stop()
+	if err != nil {
+		result.Outcome, result.Reason = report.Failed, err.Error()
+		err = fmt.Errorf("%s: %w", r.Instance.ID, err)
+	}
+	return recorder.End(ctx, result), err
+}
+
+// carryOut verifies the request, and gives it to its use case.
+func (h *Handler) carryOut(ctx context.Context, r verify.Request, hooks *hook.Keeper, recorder *report.Recorder, draining func(fleet.Instance)) (result report.Result, dry bool, err error) {
+	r.Settings, r.Invocation, r.Notices = h.settings, h.invocation, slices.Clone(r.Notices)
 	route, reason, err := h.verifier.Verify(ctx, &r, hooks)
-	ctx = dryrun.Set(ctx, route == verify.Ignore || route == verify.Plan)
+	dry = route == verify.Ignore || route == verify.Plan
+	ctx = dryrun.Set(ctx, dry)
 	recorder.With(func(s *report.Subject) { s.Instance = r.Instance })
 	recorder.Overrides(r.Overrides, route == verify.Plan)
 	switch {
@@ -197,15 +216,7 @@ func (h *Handler) serve(ctx context.Context, r verify.Request, draining func(fle
 		}
 		result, err = h.reconciler.Run(ctx, r, hooks, recorder)
 	}
-	if err == nil && (result.Outcome == report.Parked || result.Resume != nil) {
-		err = h.handOver(ctx, &result, hooks)
-	}
-	hooks.Stop()
-	if err != nil {
-		result.Outcome, result.Reason = report.Failed, err.Error()
-		err = fmt.Errorf("%s: %w", r.Instance.ID, err)
-	}
-	return recorder.End(ctx, result), err
+	return result, dry, err
 }
 
 // handOver gives a hook its full timeout, and starts the next invocation unless the sweep is to carry on.

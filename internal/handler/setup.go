@@ -94,7 +94,7 @@ func (h *Handler) wire(cfg aws.Config, clusters *cluster.Pool, locked string) {
 	}
 	h.launcher = launch.Launcher{Nodes: nodes, Restore: h.reconciler.Run}
 	h.planner = plan.Planner{Nodes: nodes, Hooks: h.hooks.List, Groups: instances.RecentGroups}
-	h.provisioner = &provision.Provisioner{Enabled: s.AddHooks, DryRun: dryRun, Hooks: h.hooks, Groups: instances.GroupsWithWarmPools, Report: h.report}
+	h.provisioner = &provision.Provisioner{Enabled: s.AddHooks, DryRun: dryRun, IsLive: h.verifier.IsLive, Hooks: h.hooks, Groups: instances.GroupsWithWarmPools, Report: h.report}
 	h.sweeper = sweep.Sweeper{
 		Settings: s, Function: h.function, DryRun: dryRun != "", Fleet: instances, Resume: h.resume, Clusters: clusters,
 		Report: h.report, Serve: h.serveAll, AddHooks: h.provisioner.Add,

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"lastcall/internal/dryrun"
 	"lastcall/internal/fleet"
 	"lastcall/internal/report"
 )
@@ -26,12 +27,14 @@ type Hooks interface {
 
 // Provisioner is safe for concurrent use.
 type Provisioner struct {
-	// Enabled is the setting AddHooks. DryRun says why nothing may be written, or is empty.
+	// Enabled is the setting AddHooks. DryRun says why the stack writes nothing by default, or is empty.
 	Enabled bool
 	DryRun  string
-	Hooks   Hooks
-	Groups  func(context.Context) ([]fleet.Group, error)
-	Report  *report.Reporter
+	// IsLive reports whether a group is no dry run, once its cluster's tags and its own are applied.
+	IsLive func(context.Context, fleet.Group) (bool, error)
+	Hooks  Hooks
+	Groups func(context.Context) ([]fleet.Group, error)
+	Report *report.Reporter
 
 	// hooked holds when a group was last seen to have our hook.
 	hooked sync.Map
@@ -39,7 +42,7 @@ type Provisioner struct {
 
 // Add gives our terminate hook to the cluster's tagged groups that lack one.
 func (p *Provisioner) Add(ctx context.Context, cluster string, groups map[string]fleet.Group) (added []string, err error) {
-	if !p.Enabled || p.DryRun != "" {
+	if !p.Enabled {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
@@ -50,10 +53,15 @@ func (p *Provisioner) Add(ctx context.Context, cluster string, groups map[string
 		if !g.Ours() || g.Cluster != cluster || g.NodeGroup || g.Deleting || ok && time.Since(seen.(time.Time)) < hookMemory {
 			continue
 		}
+		if live, failure := p.IsLive(ctx, g); failure != nil {
+			return added, errors.Join(err, failure)
+		} else if !live {
+			continue
+		}
 		if asked++; asked > hooksPerSweep || ctx.Err() != nil {
 			break
 		}
-		did, failure := p.Hooks.Add(ctx, name)
+		did, failure := p.Hooks.Add(dryrun.Set(ctx, false), name)
 		if err = errors.Join(err, failure); failure == nil {
 			p.hooked.Store(name, time.Now())
 		}

@@ -62,7 +62,9 @@ func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 		return done
 	}
 	f, finished := r.calls.await(ctx, "find node", r.find)
-	if finished && f.err == nil {
+	if finished && r.request.Provisional {
+		r.outdated = true
+	} else if finished && f.err == nil {
 		r.client, r.localTraffic, r.found = f.client, f.localTraffic, time.Now()
 		r.recorder.With(func(s *report.Subject) { s.Client, s.Node = f.client, f.node })
 		if r.before, f.err = record.Read(f.node); f.err != nil {

@@ -25,7 +25,7 @@ var errUnconfirmed = errors.New("EC2 has not marked the spot request for termina
 // launchReplacement has the group launch at a spot warning, if LaunchReplacement asks. It waits for nothing.
 func (r *run) launchReplacement(ctx context.Context, s Snapshot) Progress {
 	n, warned := s.Record.Notice(notice.Spot)
-	if warned && r.settings.LaunchReplacement && r.instance.Group != "" && r.instance.MayBeSpot() && !s.Verdict.Hooked && time.Now().Before(n.Start) {
+	if warned && r.settings.LaunchReplacement && !r.request.Provisional && r.instance.Group != "" && r.instance.MayBeSpot() && !s.Verdict.Hooked && time.Now().Before(n.Start) {
 		r.calls.start(ctx, launchCall, func(ctx context.Context) {
 			if err := launchRetries.Do(ctx, r.detachInstance); err != nil {
 				r.recorder.NotReplaced(err)

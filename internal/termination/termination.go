@@ -9,6 +9,7 @@ package termination
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,10 @@ import (
 
 // askTimeout bounds a question that the drain can go on without.
 const askTimeout = 5 * time.Second
+
+// ErrOutdated ends a provisional request when EKS first answers, before anything has been
+// changed. The request must be verified again, since the cluster's tags may ask for a dry run.
+var ErrOutdated = errors.New("the cluster's tags have only now been read")
 
 // Fleet is what EC2 and Auto Scaling know.
 type Fleet interface {
@@ -93,6 +98,7 @@ type run struct {
 	// unmarked means that the drain has gone ahead of its marks.
 	unmarked  bool
 	shiftSeen bool
+	outdated  bool
 
 	found, cordoned, emptied time.Time
 	// goal is the latest, which is known since goalSince.
@@ -143,6 +149,9 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 	for ends := HandOverTime(ctx); ; {
 		s := r.snapshot(ctx, time.Now())
 		p := r.advance(ctx, s)
+		if r.outdated {
+			return report.Result{}, ErrOutdated
+		}
 		decision, recheck := Next(s, p, r.limit(ends), time.Now())
 		if decision == Offer {
 			r.offer()

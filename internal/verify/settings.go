@@ -49,6 +49,13 @@ func Apply(s config.Settings, cluster, group map[string]string, instance fleet.I
 	return s, slices.Concat(wide, middle, own)
 }
 
+// IsLive reports whether Lastcall would act on a group's instances.
+func (v Verifier) IsLive(ctx context.Context, g fleet.Group) (bool, error) {
+	tags, err := v.Resolver.ClusterTags(ctx, g.Cluster, tagAge)
+	s, _ := Apply(v.Resolver.Stack, tags, g.Tags, fleet.Instance{})
+	return err == nil && v.DryRun == "" && !s.DryRun, err
+}
+
 // resolve waits longer for the tags if there is time, since one may ask for a dry run or a pause.
 // If AWS is still too busy to give them, a drain that has time stands still until it does.
 // An urgent one goes by the last that it knew.
@@ -62,7 +69,8 @@ func (v Verifier) resolve(ctx context.Context, r *Request) {
 	defer cancel()
 	var busy bool
 	_ = retry.Policy{Min: 50 * time.Millisecond, Max: 50 * time.Millisecond}.Do(trying, func(context.Context) (err error) {
-		if busy, err = v.resolveWithin(ctx, r, limit); urgent && busy && errors.Is(err, cluster.ErrNoTags) {
+		busy, err = v.resolveWithin(ctx, r, limit)
+		if r.Provisional = errors.Is(err, cluster.ErrNoTags); r.Provisional && urgent && busy {
 			return err // It could not reach the cluster anyway.
 		}
 		return nil

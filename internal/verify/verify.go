@@ -43,6 +43,8 @@ type Request struct {
 	// Settings are those in force for the instance, and Overrides the tags that name one.
 	Settings  config.Settings
 	Overrides []config.Override
+	// Provisional means that the settings lack the cluster's tags, which EKS has yet to give.
+	Provisional bool
 }
 
 // First returns the first notice, or a zero one.
