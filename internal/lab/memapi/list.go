@@ -27,7 +27,7 @@ func (c Call) selector() (func(cluster.Object) bool, error) {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	for _, r := range byField.Requirements() {
-		if !slices.Contains([]string{"metadata.name", "spec.nodeName", "spec.type", "status.phase"}, r.Field) {
+		if !slices.Contains([]string{"metadata.name", "spec.nodeName", "spec.type", "spec.unschedulable", "status.phase"}, r.Field) {
 			return nil, apierrors.NewBadRequest("field label not supported: " + r.Field)
 		}
 	}
@@ -36,6 +36,8 @@ func (c Call) selector() (func(cluster.Object) bool, error) {
 		switch o := object.(type) {
 		case *corev1.Pod:
 			set["spec.nodeName"], set["status.phase"] = o.Spec.NodeName, string(o.Status.Phase)
+		case *corev1.Node:
+			set["spec.unschedulable"] = strconv.FormatBool(o.Spec.Unschedulable)
 		case *corev1.Service:
 			set["spec.type"] = string(o.Spec.Type)
 		}
