@@ -49,6 +49,8 @@ type Replacement struct {
 	Waiting string
 	Until   time.Time
 	Stuck   bool
+	// Pinned is until when the wait rests on what only this invocation has seen.
+	Pinned time.Time
 	// First means that the pod is replaced first.
 	First bool
 	// Failed is why the pod goes without a successor.
@@ -69,7 +71,7 @@ type Observer interface {
 
 // Progress is where a drain stands.
 type Progress struct {
-	// Moved is when a pod last came, stopped or went. Due is when the schedule next acts, or zero.
+	// Moved is when a pod last came, stopped or went, or until when a wait is pinned. Due is when the schedule next acts, or zero.
 	Moved, Due time.Time
 	// Blocked means that a pod waits for something that only others, or an override, can end.
 	Blocked bool
@@ -319,10 +321,13 @@ func (e *Evictor) act(spanOf func(Tier) context.Context, open Tier, now time.Tim
 			named, why = p, d.why
 		}
 		waiting++
+		if d.why == p.replacement.Waiting {
+			progress.Moved = Latest(progress.Moved, p.replacement.Pinned)
+		}
 		progress.Blocked, progress.Due, wake = progress.Blocked || d.blocked, Earliest(progress.Due, Future(d.due, now)), Earliest(wake, d.wake)
 	}
 
-	switch progress.Moved, progress.Pods = e.moved, waiting; {
+	switch progress.Moved, progress.Pods = Latest(progress.Moved, e.moved), waiting; {
 	case waiting == 1:
 		progress.Reason = fmt.Sprintf("pod %s: %s", Name(named.pod), clip(why))
 	case waiting > 1:

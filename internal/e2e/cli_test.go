@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -143,6 +144,26 @@ func TestCommandFailsIfTheDrainLeavesAPodBehind(t *testing.T) {
 		t.Fatal(err)
 	}
 	sh.run("drain "+node.Name, 0, "drained")
+}
+
+func TestCommandDoesNotReportAnEarlierDrainsSuccess(t *testing.T) {
+	t.Parallel()
+	for name, recordon := range map[string]bool{"uncordoned": false, "uncordoned and cordoned again": true} {
+		t.Run(name, func(t *testing.T) {
+			l, node := start(t, lab.Options{}, lab.NodeSpec{})
+			sh := shell{t, l.Cloud.Env(l.Operator())}
+			sh.run("drain "+node.Name, 0, "drained")
+			patchNode(t, l, node, `{"spec":{"unschedulable":false}}`)
+			occupy(l.Cluster, 3*time.Second, node)
+			if recordon {
+				patchNode(t, l, node, `{"spec":{"unschedulable":true}}`)
+			}
+
+			sh.run("drain "+node.Name, 0, "drained")
+
+			wantFates(t, node, fates{kube.Clean: 1})
+		})
+	}
 }
 
 func TestCommandRefusesWhatIsNotOursAndReportsABrokenCluster(t *testing.T) {

@@ -90,15 +90,15 @@ func (o Operator) admit(ctx context.Context, ref wire.Ref) (t target, err error)
 	return t, nil
 }
 
-// drain tries again after one that left pods behind. It reopens that first, so that status does not show its result.
+// drain first restarts a drain that has ended, so that status does not show that one's result.
 func (o Operator) drain(ctx context.Context, t target) error {
 	if err := briefly.Do(ctx, func(ctx context.Context) error {
 		node, err := cluster.Nodes.Get(ctx, t.client, "", t.node.Name)
 		if err != nil {
 			return err
 		}
-		if r, _ := record.Read(node); r.Incomplete() && node.UID == t.node.UID {
-			_, err = t.client.UpdateNode(ctx, node, r.Reopened(node))
+		if r, _ := record.Read(node); r.HasEnded() && node.UID == t.node.UID {
+			_, err = t.client.UpdateNode(ctx, node, r.Restarted(node, time.Now()))
 		}
 		return err
 	}); err != nil {

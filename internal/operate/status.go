@@ -70,7 +70,7 @@ func describe(clusterName string, node *corev1.Node, s config.Settings, now time
 		d.State = wire.Announced
 	case !held && r.Began.IsZero():
 		d.State = wire.Cordoned
-	case r.Incomplete():
+	case !held && r.PodsLeft > 0:
 		d.State, d.PodsLeft = wire.Incomplete, r.PodsLeft
 	case !held:
 		d.State = wire.Drained

@@ -71,7 +71,14 @@ func (r *Record) Merge(notices []notice.Notice, node *corev1.Node, a config.Acti
 	}
 	r.prune(node, a, now)
 	if r.Marks.Cordon && !node.Spec.Unschedulable {
-		r.Settled = "" // Pods may have come since.
+		r.Reopen(now) // Pods may have come since.
+	}
+}
+
+// Reopen makes a drain that has ended go on, with its waits for room and successors begun anew.
+func (r *Record) Reopen(now time.Time) {
+	if r.Settled != "" {
+		r.Settled, r.Resumed = "", now.UTC().Truncate(time.Second)
 	}
 }
 
@@ -116,13 +123,13 @@ func (r *Record) Finish(reached Verdict, node *corev1.Node, s config.Settings, o
 	r.Settled, r.Ended = r.Decide(node, s, now).Goal().String(), now.UTC().Truncate(time.Second)
 }
 
-// Incomplete reports whether the drain has ended with pods on the node.
-func (r Record) Incomplete() bool { return r.Lease.Owner == "" && r.Settled != "" && r.PodsLeft > 0 }
+// HasEnded reports whether a drain has run, and is over.
+func (r Record) HasEnded() bool { return r.Lease.Owner == "" && r.Settled != "" && !r.Began.IsZero() }
 
-// Reopened returns the node with its drain to be done, and reported, once more.
-func (r Record) Reopened(node *corev1.Node) *corev1.Node {
+// Restarted returns the node with its drain to be done and reported once more, for every pod that is there now.
+func (r Record) Restarted(node *corev1.Node, now time.Time) *corev1.Node {
 	r, node = r.Clone(), node.DeepCopy()
-	r.Settled, r.PodsLeft, r.Tally = "", 0, drain.Tally{}
+	r.Settled, r.Began, r.PodsLeft, r.Tally = "", now.UTC().Truncate(time.Millisecond), 0, drain.Tally{}
 	delete(r.Messages, Finished)
 	r.store(node)
 	return node

@@ -57,7 +57,7 @@ type Record struct {
 	Lease  Lease  `json:"lease,omitzero"`
 	// Began is when the node got its slot.
 	Began time.Time `json:"began,omitzero"`
-	// Resumed is when a pause last ended. The waits that keep a workload serving begin again then.
+	// Resumed is when the drain last went on after a pause or its end. The waits that keep a workload serving begin again then.
 	Resumed time.Time `json:"resumed,omitzero"`
 	// Emptied is when its pods had gone, for the waits that count from then.
 	Emptied time.Time `json:"emptied,omitzero"`

@@ -22,9 +22,11 @@ func (r *Replacer) follow(ctx context.Context, s *snapshot, report func(drain.Re
 	cordoned, stopCordoned := cluster.Nodes.Follow(ctx, r.client, cluster.Cordoned())
 	defer stopCordoned()
 	defer s.stopWatchingNodes()
+	asked := time.Now()
 	if err := step(ctx, s.pod, func(ctx context.Context) error { return r.awaitViews(ctx, s.pod, pods, cordoned) }); err != nil {
 		return err
 	}
+	s.watchLag = time.Since(asked)
 
 	var reported *drain.Replacement
 	for s.set == nil || *s.set.Spec.Replicas > 0 || !isDetached(s.pod) {
@@ -64,9 +66,13 @@ func (r *Replacer) follow(ctx context.Context, s *snapshot, report func(drain.Re
 // awaitViews waits until the cordoned nodes include the pod's own. Each node is marked
 // before it looks, so of two that go at once, at least one then sees the other.
 func (r *Replacer) awaitViews(ctx context.Context, pod *corev1.Pod, pods *feed.Feed[*corev1.Pod], cordoned *feed.Feed[*corev1.Node]) error {
-	brief, cancel := context.WithTimeout(ctx, electionLag)
+	limit := maxWatchLag
+	if r.Unmarked {
+		limit = electionLag
+	}
+	brief, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	_ = cordoned.Until(brief, func(nodes []*corev1.Node) bool { // A drain can go ahead of its marks.
+	_ = cordoned.Until(brief, func(nodes []*corev1.Node) bool { // At the limit, an old view is better than none.
 		own := slices.DeleteFunc(nodes, func(n *corev1.Node) bool { return n.Name != pod.Spec.NodeName })
 		return r.DryRun || leavingNodes(own, nil, time.Time{})[pod.Spec.NodeName].ours
 	})
@@ -84,7 +90,7 @@ func (s *snapshot) update(pods feed.View[*corev1.Pod], cordoned feed.View[*corev
 		s.leaving, s.cordonedChanged = leavingNodes(cordoned.Items, s.leaving, s.now), cordoned.Changed
 	}
 	workload := workloadOf(s.pod)
-	s.siblings = slices.DeleteFunc(pods.Items, func(p *corev1.Pod) bool { return p.UID == s.pod.UID || workloadOf(p) != workload })
+	s.setSiblings(slices.DeleteFunc(pods.Items, func(p *corev1.Pod) bool { return p.UID == s.pod.UID || workloadOf(p) != workload }))
 	slices.SortFunc(s.siblings, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	for _, p := range s.siblings {
 		if !drain.IsReady(p) {

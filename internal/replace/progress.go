@@ -40,9 +40,10 @@ type snapshot struct {
 	// assessed means that it is known whether the pod can be doubled, and declined why it cannot.
 	assessed bool
 	declined error
-	// A successor is expected, or was until lately.
-	expected    bool
-	expectUntil time.Time
+	// owedUntil is until when the controller may yet make a successor for a sibling that has gone.
+	owedUntil time.Time
+	// watchLag is how long the node's own marks took to show.
+	watchLag time.Duration
 
 	decided                       func()
 	refreshAt                     time.Time
@@ -64,7 +65,7 @@ func (s *snapshot) progress() drain.Replacement {
 
 func (s *snapshot) awaitSuccessor(since time.Time) drain.Replacement {
 	why, stuck, limit := s.obstacle()
-	return s.bounded(drain.Replacement{Waiting: why, Stuck: stuck}, since, limit)
+	return s.bounded(drain.Replacement{Waiting: why, Stuck: stuck, Pinned: s.owedUntil}, since, limit)
 }
 
 // bounded ends a wait at its limit. Before maintenance, only the date ends one that may yet succeed.
@@ -148,8 +149,7 @@ func (s *snapshot) obstacle() (why string, stuck bool, limit time.Duration) {
 			continue
 		}
 		// The old pod holds the quota, and the ReplicaSet's back-off grows while it does.
-		stopping := slices.ContainsFunc(s.siblings, func(p *corev1.Pod) bool { return p.DeletionTimestamp != nil })
-		if limit = patience; strings.Contains(c.Message, "exceeded quota") && !stopping {
+		if limit = patience; strings.Contains(c.Message, "exceeded quota") && !s.siblingMakesWay() {
 			limit = 0
 		}
 		// The message begins with the name of the pod, which is new each time.
@@ -169,6 +169,14 @@ func (s *snapshot) obstacle() (why string, stuck bool, limit time.Duration) {
 		}
 	}
 	return "its replacement is not Ready", false, patience + s.minReady()
+}
+
+// siblingMakesWay reports whether another replica is stopping, or its successor has yet to take traffic.
+func (s *snapshot) siblingMakesWay() bool {
+	return s.successorOwed() || slices.ContainsFunc(s.siblings, func(p *corev1.Pod) bool {
+		isNew := !p.CreationTimestamp.Time.Before(s.Began.Truncate(time.Second))
+		return p.DeletionTimestamp != nil || isNew && s.stays(p) && !drain.IsFinished(p) && !s.takesTraffic(p)
+	})
 }
 
 // blocksSuccessor reads the scheduler's message for a rule that counts the old

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 var began = time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -25,7 +26,7 @@ type (
 // replica has run on the node, Ready, since long before the drain.
 func replica(name, node string, traits ...trait) *corev1.Pod {
 	pod := &corev1.Pod{
-		Name: name, CreationTimestamp: at(-9000),
+		Name: name, UID: types.UID(name), CreationTimestamp: at(-9000),
 		Spec:   corev1.PodSpec{NodeName: node},
 		Status: corev1.PodStatus{Phase: corev1.PodRunning, StartTime: new(at(-9000))},
 	}
@@ -134,7 +135,8 @@ func TestLastReplicaOutwaitsAControllerThatIsBehind(t *testing.T) {
 		{47, nil, false},
 		{48, pods{pending("no room")}, true},
 	} {
-		if s.now, s.siblings = at(step.second).Time, step.siblings; s.successorComing() != step.coming {
+		s.now = at(step.second).Time
+		if s.setSiblings(step.siblings); s.successorComing() != step.coming {
 			t.Errorf("at %d s, a successor is coming: %t", step.second, !step.coming)
 		}
 	}

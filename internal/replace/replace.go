@@ -41,6 +41,8 @@ type Replacer struct {
 	// Capacity must be set for Replace. DryRun makes that report what it would detach.
 	Capacity Capacity
 	DryRun   bool
+	// Unmarked means that the drain has gone ahead of its node's marks.
+	Unmarked bool
 	// Overrides, if set, hears of those that concern a pod.
 	Overrides func([]config.Override)
 

@@ -93,11 +93,13 @@ func (r *Replacer) awaitRoom(ctx context.Context, s *snapshot, nodes []*corev1.N
 		coming = coming || !kubenode.TakesPods(n) && !n.Spec.Unschedulable && s.now.Sub(n.CreationTimestamp.Time) < bootTime
 		scalable = scalable || n.Labels["karpenter.sh/nodepool"] != ""
 	}
-	switch {
+	switch backlogEnds := s.Resumed.Add(controllerBacklog); {
 	case coming:
 		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and the node that has room for it is not Ready yet"}, s.Resumed, s.patience)
 	case scalable && r.othersCallForNode(ctx, s.now):
 		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and an autoscaler has yet to answer other pods"}, s.Resumed, s.patience)
+	case scalable && s.now.Before(backlogEnds) && !r.DryRun && r.othersMove():
+		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and other pods' successors may yet call for a node", Pinned: backlogEnds}, s.Resumed, s.patience)
 	case s.Voluntary && !scalable:
 		return drain.Replacement{Waiting: "no other node has room for it, and no autoscaler would add one", Stuck: true}
 	}

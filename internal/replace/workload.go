@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/drain"
@@ -20,6 +21,8 @@ const (
 	trafficLag = 1500 * time.Millisecond
 	// electionLag is how long an eviction that another node has decided on may take to show.
 	electionLag = 2 * time.Second
+	// maxWatchLag is how long a mark that has been written is waited for in the watch.
+	maxWatchLag = 20 * time.Second
 	// successorLag is how long a controller usually takes to make a pod in the place of one that has gone.
 	successorLag = 3 * time.Second
 	// controllerBacklog is how long that can take in a storm, at the controller manager's 20 calls a second.
@@ -125,7 +128,7 @@ func (s *snapshot) keptElsewhere() bool {
 			cmp.Or(other.deadline.Compare(own.deadline), strings.Compare(s.pod.Spec.NodeName, p.Spec.NodeName)) < 0 {
 			return false
 		}
-		certain := drain.Latest(other.seen, own.seen).Add(electionLag)
+		certain := drain.Latest(other.seen, own.seen).Add(electionLag + s.watchLag)
 		s.wake = drain.Earliest(s.wake, drain.Future(certain, s.now))
 		return !s.now.Before(certain)
 	})
@@ -133,22 +136,36 @@ func (s *snapshot) keptElsewhere() bool {
 
 // successorComing reports whether another replica is starting, or is making way for one.
 func (s *snapshot) successorComing() bool {
-	if slices.ContainsFunc(s.siblings, func(p *corev1.Pod) bool {
+	return s.successorOwed() || slices.ContainsFunc(s.siblings, func(p *corev1.Pod) bool {
 		switch {
 		case p.DeletionTimestamp != nil:
-			return s.now.Before(p.DeletionTimestamp.Add(successorLag))
+			return s.now.Before(p.DeletionTimestamp.Add(controllerBacklog))
 		case s.stays(p):
 			return drain.IsReady(p) || !drain.IsFinished(p) && p.CreationTimestamp.After(s.Began.Add(-s.patience))
 		}
 		return drain.IsReady(p) && (p.Spec.NodeName == s.pod.Spec.NodeName || s.leaving[p.Spec.NodeName].ours)
-	}) {
-		s.expectUntil = time.Time{}
-		s.expected = true
-		return true
+	})
+}
+
+func (s *snapshot) successorOwed() bool {
+	s.wake = drain.Earliest(s.wake, drain.Future(s.owedUntil, s.now))
+	return s.now.Before(s.owedUntil)
+}
+
+// setSiblings expects a successor when one has gone, until a new pod comes.
+func (s *snapshot) setSiblings(siblings []*corev1.Pod) {
+	gone := map[types.UID]bool{}
+	for _, p := range s.siblings {
+		gone[p.UID] = true
 	}
-	if s.expected {
-		s.expected, s.expectUntil = false, s.now.Add(controllerBacklog)
+	came := false
+	for _, p := range siblings {
+		came = came || !gone[p.UID]
+		delete(gone, p.UID)
 	}
-	s.wake = drain.Earliest(s.wake, drain.Future(s.expectUntil, s.now))
-	return s.now.Before(s.expectUntil)
+	if s.siblings = siblings; came {
+		s.owedUntil = time.Time{}
+	} else if len(gone) > 0 {
+		s.owedUntil = s.now.Add(controllerBacklog)
+	}
 }

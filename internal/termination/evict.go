@@ -97,6 +97,7 @@ func (r *run) openEviction(ctx context.Context, s Snapshot, first podList) *evic
 	r.calls.start(ctx, "watch pods", func(ctx context.Context) { cluster.Pods.Watch(ctx, r.client, cluster.PodsOn(s.Node.Name), e.pods) })
 	replacer := replace.New(r.client, r.settings)
 	replacer.Capacity = replace.CapacityOf(r.deps.Fleet.RecentGroups, r.instance.Cluster)
+	replacer.Unmarked = !s.Node.Spec.Unschedulable || r.store.unrecorded || r.store.record.Began.IsZero()
 	replacer.Overrides = func(overrides []config.Override) { r.recorder.Overrides(overrides, false) }
 	e.replacer, e.observer.covered, e.drained = replacer, replacer.Covered, make(chan struct{})
 	r.calls.start(ctx, "list namespaces", func(ctx context.Context) {

@@ -141,7 +141,7 @@ func (d Reconciler) Run(ctx context.Context, request verify.Request, hooks Hooks
 		r.nextPoll = now
 	}
 	if request.Reopen {
-		r.store.edit(func(rec *record.Record) { rec.Settled = "" })
+		r.store.edit(func(rec *record.Record) { rec.Reopen(now) })
 	}
 	defer r.calls.stopAll()
 	defer r.awaitLaunch(ctx)

@@ -142,8 +142,8 @@ func TestLonePodWaitsForTheNodeThatLateSuccessorsCallFor(t *testing.T) {
 
 // drainAgain does what lastcall drain does.
 func (f *fixture) drainAgain() *invocation {
-	if r := f.record(); r.Incomplete() {
-		f.api.Put(r.Reopened(memapi.Get(f.api, f.node)))
+	if r := f.record(); r.HasEnded() {
+		f.api.Put(r.Restarted(memapi.Get(f.api, f.node), time.Now()))
 	}
 	return f.invoke(lambdaTimeout, notice.Resume, notice.OnDemand(instanceID, time.Now()))
 }

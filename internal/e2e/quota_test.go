@@ -8,37 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"lastcall/internal/drain"
 	"lastcall/internal/lab"
 	"lastcall/internal/lab/kube"
 )
-
-func TestCommandDoesNotReportAnEarlierDrainsSuccess(t *testing.T) {
-	for name, recordon := range map[string]bool{"uncordoned": false, "uncordoned and cordoned again": true} {
-		t.Run(name, func(t *testing.T) {
-			l, node := start(t, lab.Options{}, lab.NodeSpec{})
-			sh := shell{t, l.Cloud.Env(l.Operator())}
-			cordon := func(value string) {
-				patch := []byte(`{"spec":{"unschedulable":` + value + `}}`)
-				if _, err := l.Client.CoreV1().Nodes().Patch(t.Context(), node.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
-					t.Fatal(err)
-				}
-			}
-			sh.run("drain "+node.Name, 0, "drained")
-			cordon("false")
-			occupy(l.Cluster, 3*time.Second, node)
-			if recordon {
-				cordon("true")
-			}
-
-			sh.run("drain "+node.Name, 0, "drained")
-
-			wantFates(t, node, fates{kube.Clean: 1})
-		})
-	}
-}
 
 // The quota has room for exactly the two replicas, so the first one's successor can start once that has gone.
 func TestFullQuotaDoesNotTakeBothReplicasDown(t *testing.T) {
