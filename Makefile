@@ -1,5 +1,7 @@
 BIN := .build/bin
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+ifndef VERSION
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+endif
 DRAINER_FLAGS := -tags lambda.norpc -ldflags '-s -w -X lastcall/internal/version.Version=$(VERSION)'
 export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
