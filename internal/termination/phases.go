@@ -62,9 +62,10 @@ func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 		return done
 	}
 	f, finished := r.calls.await(ctx, "find node", r.find)
-	if finished && r.request.Provisional {
+	switch {
+	case finished && r.request.Provisional:
 		r.outdated = true
-	} else if finished && f.err == nil {
+	case finished && f.err == nil:
 		r.client, r.localTraffic, r.found = f.client, f.localTraffic, time.Now()
 		r.recorder.With(func(s *report.Subject) { s.Client, s.Node = f.client, f.node })
 		if r.before, f.err = record.Read(f.node); f.err != nil {
@@ -73,7 +74,7 @@ func (r *run) findNode(ctx context.Context, _ Snapshot) Progress {
 		r.store.see(f.node)
 		r.store.progress = Progress{Reason: r.before.Waiting, Pods: r.before.PodsLeft}
 		r.calls.wake() // The next snapshot has the node.
-	} else if cluster.IsAbsent(f.err) {
+	case cluster.IsAbsent(f.err):
 		r.absent = f.err
 		r.calls.wake()
 	}
