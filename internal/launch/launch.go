@@ -62,6 +62,8 @@ func (l Launcher) Run(ctx context.Context, r verify.Request, hooks termination.H
 	case err == nil:
 		_, err = hooks.Complete(ctx, n)
 		return report.Result{Outcome: report.Launched, Reason: reason, Hook: report.HookCompleted}, err
+	case errors.Is(err, termination.ErrOutdated):
+		return report.Result{}, err
 	case limit.Equal(giveUp):
 		return report.Result{Outcome: report.Failed, Reason: "the node was not Ready within LaunchWait, so the hook's default result decides"}, nil
 	case limit.Equal(park) || r.Command == notice.SweepCommand:

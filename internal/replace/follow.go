@@ -66,9 +66,14 @@ func (r *Replacer) follow(ctx context.Context, s *snapshot, report func(drain.Re
 // awaitViews waits until the cordoned nodes include the pod's own. Each node is marked
 // before it looks, so of two that go at once, at least one then sees the other.
 func (r *Replacer) awaitViews(ctx context.Context, pod *corev1.Pod, pods *feed.Feed[*corev1.Pod], cordoned *feed.Feed[*corev1.Node]) error {
-	limit := maxWatchLag
-	if r.Unmarked {
-		limit = electionLag
+	if err := pods.Until(ctx, func([]*corev1.Pod) bool { return true }); err != nil {
+		return err
+	}
+	limit := electionLag
+	if !r.Unmarked && slices.ContainsFunc(pods.View().Items, func(p *corev1.Pod) bool {
+		return p.Spec.NodeName != pod.Spec.NodeName && drain.IsReady(p) && workloadOf(p) == workloadOf(pod)
+	}) {
+		limit = maxWatchLag // The pod may count on that replica.
 	}
 	brief, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -76,7 +81,7 @@ func (r *Replacer) awaitViews(ctx context.Context, pod *corev1.Pod, pods *feed.F
 		own := slices.DeleteFunc(nodes, func(n *corev1.Node) bool { return n.Name != pod.Spec.NodeName })
 		return r.DryRun || leavingNodes(own, nil, time.Time{})[pod.Spec.NodeName].ours
 	})
-	return pods.Until(ctx, func([]*corev1.Pod) bool { return true })
+	return context.Cause(ctx)
 }
 
 func (s *snapshot) configure(settings config.Settings) {

@@ -12,8 +12,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"lastcall/internal/cluster"
 	"lastcall/internal/config"
@@ -123,4 +126,50 @@ func TestOneOfTwoNodesKeepsItsReplicaThoughTheWatchLags(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A pod with no sibling needs no view of the other nodes, and a spot warning leaves its successor 80 s.
+func TestOnlyReplicaIsDoubledAtOnceThoughTheWatchOfNodesLags(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		settings, err := config.Load([]string{"CLUSTER_NAMES=demo"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		owner := func(kind, name string) []metav1.OwnerReference {
+			return []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: kind, Name: name, UID: types.UID(name), Controller: new(true)}}
+		}
+		labels := map[string]string{"app": "api", hashLabel: "1"}
+		pod := replica("api-a", "a", func(p *corev1.Pod) {
+			p.Namespace, p.Labels, p.OwnerReferences = "default", labels, owner("ReplicaSet", "api-1")
+		})
+		api := memapi.New(&corev1.Node{Name: "a"}, pod,
+			&appsv1.ReplicaSet{Namespace: "default", Name: "api-1", UID: "api-1", OwnerReferences: owner("Deployment", "api"), Spec: appsv1.ReplicaSetSpec{
+				Replicas: new(int32(1)), Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{Labels: labels},
+			}},
+			&appsv1.Deployment{Namespace: "default", Name: "api", UID: "api", Spec: appsv1.DeploymentSpec{
+				Replicas: new(int32(1)), Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromInt(1))}},
+			}})
+		client := cluster.NewClient("demo", &url.URL{Scheme: "https", Host: "memapi.invalid"}, lagging{api, 25 * time.Second})
+		_, stop := cluster.Nodes.Follow(t.Context(), client, cluster.Cordoned()) // An earlier drain's.
+		defer stop()
+		time.Sleep(30 * time.Second)
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		now := time.Now()
+		api.Put(&corev1.Node{Name: "a", Spec: corev1.NodeSpec{Unschedulable: true}, Annotations: map[string]string{
+			record.Annotation: fmt.Sprintf(`{"version":1,"began":%q}`, now.Format(time.RFC3339)),
+		}})
+		r := New(client, settings)
+		r.Capacity = func(context.Context, []*corev1.Node) (bool, bool) { return false, false }
+		var calls sync.WaitGroup
+		calls.Go(func() { _ = r.ListNamespaces(ctx) })
+		r.Replace(ctx, memapi.Get(api, pod), drain.Courtesy{Began: now, Resumed: now}, func(next drain.Replacement) {
+			if took := time.Since(now); ctx.Err() == nil && (took > 3*time.Second || !next.First) {
+				t.Errorf("the first decision came after %v: %+v", took, next)
+			}
+			cancel()
+		})
+		calls.Wait()
+	})
 }

@@ -42,6 +42,8 @@ type snapshot struct {
 	declined error
 	// owedUntil is until when the controller may yet make a successor for a sibling that has gone.
 	owedUntil time.Time
+	// expected means that a successor was coming at the last look.
+	expected bool
 	// watchLag is how long the node's own marks took to show.
 	watchLag time.Duration
 

@@ -63,6 +63,8 @@ type room struct {
 	// used is what each node's pods request, and promised what this drain's successors will.
 	used     map[string]corev1.ResourceList
 	promised map[types.UID]promise
+	// newest is when the last pod that was seen on a node was made.
+	newest time.Time
 }
 
 type promise struct {
@@ -98,7 +100,7 @@ func (r *Replacer) awaitRoom(ctx context.Context, s *snapshot, nodes []*corev1.N
 		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and the node that has room for it is not Ready yet"}, s.Resumed, s.patience)
 	case scalable && r.othersCallForNode(ctx, s.now):
 		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and an autoscaler has yet to answer other pods"}, s.Resumed, s.patience)
-	case scalable && s.now.Before(backlogEnds) && !r.DryRun && r.othersMove():
+	case scalable && s.now.Before(backlogEnds) && !r.DryRun && r.othersMove() && !r.othersPlaced(s):
 		return s.bounded(drain.Replacement{Waiting: "it cannot run twice, and other pods' successors may yet call for a node", Pinned: backlogEnds}, s.Resumed, s.patience)
 	case s.Voluntary && !scalable:
 		return drain.Replacement{Waiting: "no other node has room for it, and no autoscaler would add one", Stuck: true}
@@ -111,6 +113,13 @@ func (r *Replacer) othersMove() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.moving.Load() > 0 || r.undecided > 1
+}
+
+// othersPlaced reports whether successors have come to other nodes, and have stopped coming.
+func (r *Replacer) othersPlaced(s *snapshot) bool {
+	r.room.mu.Lock()
+	defer r.room.mu.Unlock()
+	return !r.room.newest.Before(s.Resumed.Truncate(time.Second)) && r.room.read.Sub(r.room.newest) > successorLag
 }
 
 // othersCallForNode reports whether other pods have just turned Pending.
@@ -150,7 +159,7 @@ func (r *Replacer) hasRoom(ctx context.Context, pod *corev1.Pod, nodes []*corev1
 			}
 			m.used[node.Name] = corev1.ResourceList{}
 			for _, p := range pods {
-				if !drain.IsFinished(p) {
+				if m.newest = drain.Latest(m.newest, p.CreationTimestamp.Time); !drain.IsFinished(p) {
 					add(m.used[node.Name], needsOf(p))
 				}
 			}

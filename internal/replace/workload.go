@@ -136,15 +136,20 @@ func (s *snapshot) keptElsewhere() bool {
 
 // successorComing reports whether another replica is starting, or is making way for one.
 func (s *snapshot) successorComing() bool {
-	return s.successorOwed() || slices.ContainsFunc(s.siblings, func(p *corev1.Pod) bool {
+	coming := slices.ContainsFunc(s.siblings, func(p *corev1.Pod) bool {
 		switch {
 		case p.DeletionTimestamp != nil:
-			return s.now.Before(p.DeletionTimestamp.Add(controllerBacklog))
+			return s.now.Before(p.DeletionTimestamp.Add(successorLag))
 		case s.stays(p):
 			return drain.IsReady(p) || !drain.IsFinished(p) && p.CreationTimestamp.After(s.Began.Add(-s.patience))
 		}
 		return drain.IsReady(p) && (p.Spec.NodeName == s.pod.Spec.NodeName || s.leaving[p.Spec.NodeName].ours)
 	})
+	if s.expected && !coming {
+		s.owedUntil = s.now.Add(controllerBacklog)
+	}
+	s.expected = coming
+	return coming || s.successorOwed()
 }
 
 func (s *snapshot) successorOwed() bool {
@@ -164,7 +169,7 @@ func (s *snapshot) setSiblings(siblings []*corev1.Pod) {
 		delete(gone, p.UID)
 	}
 	if s.siblings = siblings; came {
-		s.owedUntil = time.Time{}
+		s.expected, s.owedUntil = s.expected || s.successorOwed(), time.Time{}
 	} else if len(gone) > 0 {
 		s.owedUntil = s.now.Add(controllerBacklog)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"lastcall/internal/lab/memapi"
 	"lastcall/internal/notice"
+	"lastcall/internal/record"
 	"lastcall/internal/report"
 )
 
@@ -195,4 +196,65 @@ func TestLonePodOnAReopenedNodeWaitsForTheNodeThatIsOnItsWay(t *testing.T) {
 			})
 		})
 	}
+}
+
+func starting(p *corev1.Pod) *corev1.Pod {
+	p.Status.Phase, p.Status.Conditions[0].Status = corev1.PodPending, corev1.ConditionFalse
+	return p
+}
+
+// kv-1 has left, and its successor is starting on another node. That one is lost, and the next is Ready at 15 s.
+func TestLastReplicaIsKeptWhenASuccessorIsLost(t *testing.T) {
+	for name, lose := range map[string]func(*fixture){
+		"it is deleted": func(*fixture) {},
+		"its kubelet refuses it": func(f *fixture) {
+			memapi.Edit(f.api, member("kv", "kv-1"), func(p *corev1.Pod) { p.Status.Phase, p.Status.Reason = corev1.PodFailed, "OutOfcpu" })
+		},
+		"its node is drained too": func(f *fixture) {
+			memapi.Edit(f.api, &corev1.Node{Name: "other"}, func(n *corev1.Node) {
+				n.Spec.Unschedulable = true
+				n.Annotations = map[string]string{record.Annotation: `{"version":1,"began":"` + time.Now().Format(time.RFC3339) + `"}`}
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, nil, func(t *testing.T, f *fixture) {
+				f.api.Remove(f.db, pod("web"))
+				f.api.Put(member("kv", "kv-0"), member("kv", "kv-1"), otherNode("other", "4", corev1.ConditionTrue), otherNode("third", "4", corev1.ConditionTrue))
+				f.invoke(lambdaTimeout, "", notice.Interruption(instanceID, "terminate", f.start))
+				f.advanceTo(5 * time.Second)
+				f.put(starting(member("kv", "kv-1")), "other")
+
+				f.advanceTo(10 * time.Second)
+				lose(f)
+				f.advanceTo(10200 * time.Millisecond)
+				f.api.Remove(member("kv", "kv-1"))
+				f.advanceTo(10400 * time.Millisecond)
+				f.put(starting(member("kv", "kv-1")), "third")
+				f.advanceTo(15 * time.Second)
+				f.put(member("kv", "kv-1"), "third")
+
+				f.wantKeptUntil("kv-0", 15*time.Second)
+			})
+		})
+	}
+}
+
+// The successor of api is Ready at 2 s, so only the eviction of kv-0 can call for a node.
+func TestLonePodGoesOnceEverySuccessorHasBeenPlaced(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, f *fixture) {
+		f.api.Remove(f.db, pod("web"))
+		small := otherNode("small", "1", corev1.ConditionTrue)
+		small.Labels = map[string]string{"karpenter.sh/nodepool": "default"}
+		f.api.Put(member("kv", "kv-0"), small)
+		f.addAPI("api-a")
+		i := f.invoke(lambdaTimeout, "", notice.Interruption(instanceID, "terminate", f.start))
+		f.advanceTo(2 * time.Second)
+		f.put(apiReplica("api-b"), "small")
+		<-i.done
+
+		if got := f.podCalls("evict", "kv-0"); len(got) == 0 || got[0] > 10*time.Second {
+			t.Errorf("kv-0 was evicted at %v, though api-a went at %v", got, f.podCalls("evict", "api-a"))
+		}
+	})
 }
