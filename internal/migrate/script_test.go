@@ -292,3 +292,48 @@ func TestAnyTextSurvivesTheShellAndSAM(t *testing.T) {
 		}
 	})
 }
+
+// NTH is off by now, and a colleague is adding another cluster to the stack.
+func TestCutOverWorksWhileTheStackIsUpdated(t *testing.T) {
+	a := newAccount(t)
+	a.do(irish, "dry-run", "CLUSTER=a")
+	a.do(irish, "cut-over", "CLUSTER=a", "STATUS=UPDATE_IN_PROGRESS")
+	a.want("a.tag=false")
+}
+
+func TestGroupsGetTheManagedTagThatIsDeployed(t *testing.T) {
+	a := newAccount(t)
+	script, _ := run(t, "awsRegion: eu-west-1\n")
+	if err := a.sh(strings.TrimSpace(script)+" ManagedTag=example.com/drain", "dry-run", "CLUSTER=a"); err != nil {
+		t.Fatal(err)
+	}
+	if got := a.files("eu-west-1"); !strings.Contains(got["group"], "Key="+got["lastcall/ManagedTag"]+",") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestStackKeepsNoOtherSettingThatTheValuesHaveDropped(t *testing.T) {
+	a := newAccount(t)
+	a.do(irish+"dryRun: true", "", "CLUSTER=a")
+	script, _ := run(t, irish)
+	if err := a.sh(script, "", "CLUSTER=a"); err == nil && a.files("eu-west-1")["lastcall/DryRun"] == "true" {
+		t.Error("the script has succeeded, and the stack is still a dry run")
+	}
+}
+
+func TestSecondClusterDoesNotInheritADryRunUnawares(t *testing.T) {
+	a := newAccount(t)
+	a.do(irish+"dryRun: true", "", "CLUSTER=a")
+	script, _ := run(t, irish)
+	if err := a.sh(script, "", "CLUSTER=b"); err == nil && a.files("eu-west-1")["b.tag"] != "false" {
+		t.Errorf("the script has succeeded, and b is a dry run: %q", a.files("eu-west-1"))
+	}
+}
+
+func TestClusterCutOverDuringTheBuildStaysLive(t *testing.T) {
+	a := newAccount(t)
+	a.do(irish, "dry-run", "CLUSTER=a")
+	script, _ := run(t, irish)
+	_ = a.sh(script, "dry-run", "CLUSTER=a", "ON_BUILD=printf false >eu-west-1/a.tag")
+	a.want("a.tag=false")
+}
