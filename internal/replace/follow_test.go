@@ -147,7 +147,7 @@ func TestOnlyReplicaIsDoubledAtOnceThoughTheWatchOfNodesLags(t *testing.T) {
 				Replicas: new(int32(1)), Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{Labels: labels},
 			}},
 			&appsv1.Deployment{Namespace: "default", Name: "api", UID: "api", Spec: appsv1.DeploymentSpec{
-				Replicas: new(int32(1)), Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromInt(1))}},
+				Replicas: new(int32(1)), Strategy: appsv1.DeploymentStrategy{RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromInt32(1))}},
 			}})
 		client := cluster.NewClient("demo", &url.URL{Scheme: "https", Host: "memapi.invalid"}, lagging{api, 25 * time.Second})
 		_, stop := cluster.Nodes.Follow(t.Context(), client, cluster.Cordoned()) // An earlier drain's.
