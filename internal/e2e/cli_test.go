@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lastcall/internal/lab"
@@ -132,9 +131,7 @@ func TestCommandPausesAndResumes(t *testing.T) {
 
 func TestCommandFailsIfTheDrainLeavesAPodBehind(t *testing.T) {
 	l, node := start(t, lab.Options{Parameters: parameters{"DeleteLocalData": "false"}}, lab.NodeSpec{})
-	l.Run(kube.Workload{Name: "cache", Kind: kube.BarePods, On: node.Name, Stop: quick, EditPod: func(p *corev1.PodTemplateSpec) {
-		p.Spec.Volumes = []corev1.Volume{{Name: "scratch", EmptyDir: &corev1.EmptyDirVolumeSource{}}}
-	}})
+	l.Run(kube.Workload{Name: "cache", Kind: kube.BarePods, On: node.Name, Stop: quick, EditPod: withLocalData})
 	sh := shell{t, l.Cloud.Env(l.Operator())}
 
 	sh.run("drain "+node.Name, 3, "left 1 pod on the node")

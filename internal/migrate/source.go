@@ -116,13 +116,17 @@ func isNTH(values object) bool {
 	})
 }
 
+func isChartKey(name any) bool {
+	return slices.ContainsFunc(keys, func(k key) bool { return k.helm == name })
+}
+
 // sections returns the parts of a parent chart's values that are NTH's, by path.
 func sections(values object, prefix string) map[string]object {
 	found := map[string]object{}
 	for name, value := range values {
 		child, ok := value.(object)
 		path := prefix + fmt.Sprint(name)
-		if !ok || slices.ContainsFunc(keys, func(k key) bool { return k.helm == name }) {
+		if !ok || isChartKey(name) {
 			continue
 		}
 		if deeper := sections(child, path+"."); len(deeper) > 0 && !isNTH(child) {
@@ -138,8 +142,7 @@ func sections(values object, prefix string) map[string]object {
 func listsRelease(values object) bool {
 	for name, value := range values {
 		_, isList := value.([]any)
-		known := name == "extraEnv" || slices.ContainsFunc(keys, func(k key) bool { return k.helm == name })
-		if isList && !known && chartName.MatchString(fmt.Sprint(value)) {
+		if isList && name != "extraEnv" && !isChartKey(name) && chartName.MatchString(fmt.Sprint(value)) {
 			return true
 		}
 	}
